@@ -11,7 +11,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from benchmarks import process
-from benchmarks.cases import CASES, Case
+from benchmarks.cases import CASES
 from benchmarks.contestants import CONTESTANTS
 
 _HEADERS = ["case", "size", "", "per second", "range", "t0x's lead", "of limit", "compile (s)", "GB", "against t0x"]
@@ -51,9 +51,11 @@ def _real_cases(flags):
 
 
 def _random_cases(flags, folder):
+    from benchmarks.synthetic import ROWS
+
     config = process.call("synthetic.write_model", flags.random, Path(folder))
-    cases = {name: Case(CASES[name].settings, model=folder) for name in ("rank", "training") if name in flags.only}
-    return [(name, case, process.call("synthetic.work", config, case.job, flags.limit)) for name, case in cases.items()]
+    cases = {name: CASES[name]._replace(model=folder) for name in ROWS if name in flags.only}
+    return [(name, case, process.call("synthetic.work", config, name, flags.limit)) for name, case in cases.items()]
 
 
 class _Field:
@@ -63,14 +65,22 @@ class _Field:
         self.stack, self.flags, self.processes = stack, flags, {}
 
     def race(self, case, work):
-        names = [name for name in ("t0x", *(p for p in case.peers if p in self.flags.peers)) if self.enter(name, case)]
-        first, *rest = work.arguments
-        turns = {name: [] for name in names}
-        for name in names:  # torch.compile compiles as it goes, so it needs to have met batches of many shapes.
-            self.turn(name, case, (first[: 64 if name == "torch.compile" else 4], *rest))
-        for _, name in itertools.product(range(self.flags.repeats), names):
-            turns[name].append(self.turn(name, case, work.arguments))
+        """Each contestant's turns, of which the first only warms it up."""
+        names, turns = ["t0x", *(peer for peer in case.peers if peer in self.flags.peers)], {}
+        # A GPU holds the training state of one contestant at a time.
+        for heat in [[name] for name in names] if self.flags.random and case.job == "train" else [names]:
+            entered = [name for name in heat if self.enter(name, case)]
+            turns |= {name: [self.warm_up(name, case, *work.arguments)] for name in entered}
+            for _, name in itertools.product(range(self.flags.repeats), entered):
+                turns[name].append(self.turn(name, case, work.arguments))
+            if heat != names:
+                self.stack.close()
         return turns
+
+    def warm_up(self, name, case, items, *rest):
+        """Those that compile need to meet the shapes that they will be timed on."""
+        count = 64 if name == "torch.compile" else None if (name, case.job) == ("t0x", "train") else 4
+        return self.turn(name, case, (items[:count], *rest))
 
     def turn(self, name, case, arguments):
         return self.processes[name].submit(process.take_turn, case.job, arguments).result()
@@ -90,8 +100,8 @@ def _rows(name, case, work, turns, matrix_rate):
     def rate(turn):
         return (turn["answer"] if case.job == "train" else work.amount) / turn["seconds"]
 
-    ours = statistics.median(map(rate, turns["t0x"]))
-    for contestant, own in turns.items():
+    ours = statistics.median(map(rate, turns["t0x"][1:]))
+    for contestant, (warm_up, *own) in turns.items():
         rates, is_peer = sorted(map(rate, own)), contestant != "t0x"
         median = statistics.median(rates)
         yield [
@@ -102,9 +112,9 @@ def _rows(name, case, work, turns, matrix_rate):
             f"{rates[0]:.1f} to {rates[-1]:.1f}",
             f"{ours / median:.2f}x" * is_peer,
             f"{work.flops * median / work.amount / matrix_rate:.0%}" if work.flops else "",
-            f"{own[0]['compile_seconds']:.1f}",
+            f"{warm_up['compile_seconds'] + own[0]['compile_seconds']:.1f}",
             f"{own[-1]['peak_gb']:.2f}",
-            _agreement(case.job, turns["t0x"][0]["answer"], own[0]["answer"]) if is_peer else "",
+            _agreement(case.job, turns["t0x"][1]["answer"], own[0]["answer"]) if is_peer else "",
         ]
 
 

@@ -51,5 +51,7 @@ def _with_memory(name, *arguments):
 
 
 def _peak_gb():
-    """Not `ru_maxrss`, which starts at the parent's."""
+    """On the GPU, if the contestant uses one. Otherwise not `ru_maxrss`, which starts at the parent's."""
+    if on_device := getattr(_contestant, "peak_device_bytes", None):
+        return on_device / 1e9
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6

@@ -1,8 +1,11 @@
 """Random weights and tokens of real shapes, for a machine with no network."""
 
+import dataclasses
+
 import jax
 import numpy as np
 
+from benchmarks.cases import Work
 from benchmarks.workloads import scoring_work, training_settings, training_work
 from t0x.data.examples import Example
 from t0x.data.vocabulary import Vocabulary, t5_vocabulary_file
@@ -11,11 +14,13 @@ from t0x.models.model import Model
 from t0x.models.t5 import T5
 from t0x.models.t5_config import T5Config
 
-ROWS = {"score": 2000, "train": 1500}
+ROWS = {"rank": 4000, "generate": 1000, "training": 2250}
+VOCABULARY = 32_000  # At T5's own size, loading would fetch its vocabulary.
 
 
 def write_model(size, folder):
     config = training_settings({"gin": f"models/t5_1_1_{size}.gin", "batch_size": 1}).architecture
+    config = dataclasses.replace(config, vocab_size=VOCABULARY)
     write_huggingface(Model(size, config, T5(config).init(jax.random.key(0))), folder)
     return config
 
@@ -26,16 +31,18 @@ def write_tiny_model(folder):
     write_huggingface(Model("tiny", config, T5(config).init(jax.random.key(0)), vocabulary), folder)
 
 
-def work(config, job, rows=None):
+def work(config, case, rows=None):
     """Lengths are spread about the means of T0's evaluation suite (98 and 4) or training mixture (171 and 12)."""
-    generator, rows = np.random.default_rng(0), rows or ROWS[job]
+    generator, rows = np.random.default_rng(0), rows or ROWS[case]
 
     def text(mean, longest):
         length = int(np.clip(generator.lognormal(np.log(mean) - 0.32, 0.8), 2, longest))
-        return (*generator.integers(3, 32_000, length - 1).tolist(), 1)
+        return (*generator.integers(3, VOCABULARY, length - 1).tolist(), 1)
 
-    if job == "score":
+    if case == "generate":
+        return Work(([(text(98, 1024), 32) for _ in range(rows)], 1), rows, None)
+    if case == "rank":
         requests = [(text(98, 1024), [text(4, 256) for _ in range(2 + row % 2)]) for row in range(rows)]
         return scoring_work(config, requests, rows)
-    macros = {"gin": "experiments/t0_small.gin", "batch_size": 4 if jax.default_backend() == "cpu" else 32}
+    macros = {"gin": "experiments/t0_small.gin", "batch_size": 4 if jax.default_backend() == "cpu" else 128}
     return training_work(config, [Example(text(171, 1024), text(12, 256)) for _ in range(rows)], macros)

@@ -39,7 +39,7 @@ def random_tokens(generator, longest, shortest=1, vocab_size=TINY.vocab_size):
 
 def split_batch(rows, shape, settings):
     """As the loader does on one device."""
-    size, laid_out = batches.microbatch_size(settings, Layout()), batches.lay_out(rows, 0, shape, settings)
+    size, laid_out = batches.microbatch_size(settings, Layout(), 1024), batches.lay_out(rows, 0, shape, settings)
     examples = [example for row in rows for example in row]
     denominator = batches.denominator(settings, len(examples), sum(len(example.targets) for example in examples))
     return batches.split(laid_out, size, batches.label_counts(laid_out, size), shape, denominator)

@@ -4,7 +4,7 @@ score(requests)           each request's log-likelihoods
 generate(starts, eos)     each start's greedy tokens
 train(examples, macros)   the number of tokens that it trained on
 
-One that compiles adds the time that this took to its `compile_seconds`.
+One that compiles adds the time that this took to its `compile_seconds`. One on a GPU has `peak_device_bytes`.
 """
 
 CONTESTANTS = {

@@ -5,6 +5,8 @@ import functools
 import itertools
 import time
 
+import jax
+
 import t0x
 from benchmarks.workloads import training_settings
 from t0x.training.loader import Loader
@@ -18,6 +20,10 @@ class T0x:
     @functools.cached_property
     def scorer(self):
         return t0x.Scorer(t0x.load_model(self.name, dtype=self.dtype), self.dtype)
+
+    @property
+    def peak_device_bytes(self):
+        return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
 
     def score(self, requests):
         scores = self.scorer.score(requests)

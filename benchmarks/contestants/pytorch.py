@@ -9,11 +9,10 @@ from safetensors import safe_open
 from torch.nn.utils.rnn import pad_sequence
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-# Other sizes were no faster on two cores. Those for a GPU are untuned.
-SCORING_TOKENS = {"cpu": 1024, "cuda": 16_384}[DEVICE]
+# Other sizes were no faster, on two cores or on an H100.
+SCORING_TOKENS = {"cpu": 1024, "cuda": 8192}[DEVICE]
 GENERATING_ROWS = 256
-TRAINING_ROWS = {"cpu": 8, "cuda": 32}[DEVICE]
-BATCHES_PER_UPDATE = 3
+BATCHES_PER_UPDATE = {"cpu": 3, "cuda": 24}[DEVICE]  # About as many tokens as in a step of t0x's.
 
 
 def load(name, dtype):
@@ -28,12 +27,24 @@ def load(name, dtype):
             if "lm_head.weight" in stored.keys():  # noqa: SIM118 (it is no dict)
                 # transformers 5 may tie the output layer to the embedding regardless.
                 model.lm_head.weight = torch.nn.Parameter(stored.get_tensor("lm_head.weight").to(dtype))
+    for stack in (model.encoder, model.decoder):  # The fused attention kernels refuse the bias as T5 lays it out.
+        own = stack.block[0].layer[0].SelfAttention
+        own.compute_bias = lambda *given, compute=own.compute_bias, **named: compute(*given, **named).contiguous()
     return model.to(DEVICE)
+
+
+def training_batches(pairs):
+    """Sorting the whole run at once gives the least padding that sorting can. On a GPU, as much as fits for XL."""
+    waiting = sorted(pairs, key=lambda pair: -len(pair[0]))
+    while waiting:
+        rows = 8 if DEVICE == "cpu" else 6144 // (len(waiting[0][0]) + 32)
+        yield waiting[:rows]
+        del waiting[:rows]
 
 
 def padded(sequences, value=0, side="right"):
     rows = [torch.tensor(tokens) for tokens in sequences]
-    return pad_sequence(rows, batch_first=True, padding_value=value, padding_side=side).to(DEVICE)
+    return pad_sequence(rows, batch_first=True, padding_value=value, padding_side=side).to(DEVICE, non_blocking=True)
 
 
 def in_groups(items, size):
@@ -51,6 +62,10 @@ class Tuned:
     def __init__(self, name, dtype):
         self.name, self.dtype, self.model, self.optimizer = name, getattr(torch, dtype), None, None
 
+    @property
+    def peak_device_bytes(self):
+        return DEVICE == "cuda" and torch.cuda.max_memory_allocated()
+
     def loaded(self, dtype):
         if self.model is None:
             self.model = load(self.name, dtype)
@@ -59,12 +74,13 @@ class Tuned:
     @torch.inference_mode()
     def score(self, requests):
         self.loaded(self.dtype)
-        merged, scores = {}, {}
+        merged, pairs, pending = {}, [], []
         for context, choices in requests:
             merged.setdefault(context, {}).update(dict.fromkeys(choices))
         for batch in self.batches([(context, list(choices)) for context, choices in merged.items()]):
-            pairs = [(context, choice) for context, choices in batch for choice in choices]
-            scores.update(zip(pairs, self.score_batch(batch), strict=True))
+            pairs += [(context, choice) for context, choices in batch for choice in choices]
+            pending.append(self.score_batch(batch))
+        scores = dict(zip(pairs, torch.cat(pending).tolist(), strict=True))
         return [[scores[context, choice] for choice in choices] for context, choices in requests]
 
     def batches(self, requests):
@@ -84,9 +100,9 @@ class Tuned:
         encoded, mask = self.model.encoder(input_ids=inputs, attention_mask=inputs != 0).last_hidden_state, inputs != 0
         if labels.shape[1] == 1:
             logits = self.decode(encoded, mask, torch.zeros_like(inputs[:, :1]))
-            return logits[:, 0].float().log_softmax(-1)[owners, labels[:, 0]].tolist()
+            return logits[:, 0].float().log_softmax(-1)[owners, labels[:, 0]]
         logits = self.decode(encoded[owners], mask[owners], self.model.prepare_decoder_input_ids_from_labels(labels))
-        return (-token_losses(logits, labels).sum(1)).tolist()
+        return -token_losses(logits, labels).sum(1)
 
     def decode(self, encoded, mask, read):
         return self.model(
@@ -111,9 +127,7 @@ class Tuned:
         model = self.loaded(torch.float32).train()
         self.optimizer = self.optimizer or transformers.Adafactor(model.parameters(), lr=1e-3, relative_step=False)
         pairs = [(*pair, is_wrong) for x in examples for is_wrong, pair in enumerate((x[:2], x[2:])) if pair[1]]
-        # Sorting the whole run at once gives the least padding that sorting can.
-        batches = in_groups(sorted(pairs, key=lambda pair: len(pair[0])), TRAINING_ROWS)
-        for group in in_groups(batches, BATCHES_PER_UPDATE):
+        for group in in_groups(list(training_batches(pairs)), BATCHES_PER_UPDATE):
             for inputs, targets, is_wrong in (zip(*batch, strict=True) for batch in group):
                 inputs, labels = padded(inputs), padded(targets, -100)
                 read = model.prepare_decoder_input_ids_from_labels(labels)
@@ -147,5 +161,5 @@ class TZero(Tuned):
     def score(self, requests):
         self.loaded(self.dtype)
         pairs = ([(context, [choice]) for context, own in rows for choice in own] for rows in in_groups(requests, 8))
-        scores = (score for batch in pairs for score in self.score_batch(batch))
+        scores = (score for batch in pairs for score in self.score_batch(batch).tolist())
         return [[next(scores) for _ in choices] for _, choices in requests]

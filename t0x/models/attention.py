@@ -42,7 +42,8 @@ def masked(allowed: Bool[Array, "rows queries keys"], bias: Array | float = 0.0)
 
 
 def same_segment(queries: Int[Ids, "rows queries"], keys: Int[Ids, "rows keys"]) -> Bool[Array, "rows queries keys"]:
-    return jnp.equal(queries[:, :, None], keys[:, None, :])
+    """Padding attends to nothing."""
+    return jnp.equal(queries[:, :, None], keys[:, None, :]) & jnp.greater(queries[:, :, None], 0)
 
 
 def ancestors(subtree_ends: Int[Ids, "rows positions"], past: Past | None) -> Bool[Array, "rows queries keys"]:
@@ -100,10 +101,10 @@ def attend_folded(
     rows, count, heads, dim = queries.shape
     # Laid out so that each product is a plain batched one, and no transposition moves the last axis.
     by_head = queries.reshape(-1, heads, dim).swapaxes(0, 1)
-    folded = compute.product("hpd,hed->hpe", by_head, key_kernel.swapaxes(0, 1))
+    folded = compute.stored_product("hpd,hed->hpe", by_head, key_kernel.swapaxes(0, 1))
     by_row = folded.reshape(heads, rows, count, -1).swapaxes(0, 1).reshape(rows, heads * count, -1)
     scores = compute.product("bpe,bke->bpk", by_row, memory).reshape(rows, heads, count, -1)
     weights, total = _exponentials(scores + bias)
-    mixed = compute.product("bpk,bke->bpe", (weights / total).reshape(rows, heads * count, -1), memory)
+    mixed = compute.stored_product("bpk,bke->bpe", (weights / total).reshape(rows, heads * count, -1), memory)
     by_head = mixed.reshape(rows, heads, count, -1).swapaxes(0, 1).reshape(heads, rows * count, -1)
     return compute.product("hpe,hed->hpd", by_head, value_kernel.swapaxes(0, 1)).swapaxes(0, 1).reshape(queries.shape)

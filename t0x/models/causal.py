@@ -11,11 +11,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Key
 
-from t0x.models.activations import ACTIVATIONS
+from t0x.models.activations import activate
 from t0x.models.attention import Bias, Cache, Heads, Past, ancestors, attend, attend_with_past, empty_cache, masked
 from t0x.models.batch import DecoderBatch, empty_decoder_batch
 from t0x.models.causal_config import CausalConfig
 from t0x.models.compute import Compute
+from t0x.models.fused_attention import FusedBias, attend_fused, fused_bias
 from t0x.models.stages import Hidden, Params, Run, Stage, init_stage, layer_names, run_layers, run_stage
 
 Rotation = tuple[Float[Array, "rows positions 1 half_dim"], ...]  # Cosines and sines.
@@ -57,15 +58,17 @@ class CausalNorm(Stage):
 
 class CausalStart(Stage):
     @nn.compact
-    def __call__(self, batch: DecoderBatch, past: Past | None) -> tuple[Hidden, Bias, Rotation | None]:
+    def __call__(self, batch: DecoderBatch, past: Past | None) -> tuple[Hidden, Bias | FusedBias, Rotation | None]:
         config, initial = self.config, nn.initializers.normal(0.02)
         table = self.param("tokens", initial, (config.vocab_size, config.emb_dim))
         x, allowed = self.compute.embed(table, jnp.asarray(batch.tokens)), ancestors(batch.subtree_ends, past)
+        # With no past, as in training, each tree is one branch, so a position's ancestors are contiguous.
+        mask = fused_bias(self.compute, allowed) if self.compute.attention == "fused" and not past else masked(allowed)
         if config.rope is None:
             positions = self.param("positions", initial, (config.max_positions, config.emb_dim))
-            return x + self.compute.layout.constrain(positions)[batch.depths], masked(allowed), None
+            return x + self.compute.layout.constrain(positions)[batch.depths], mask, None
         angles = batch.depths[:, :, None, None] * config.rope.frequencies(config.head_dim)
-        return x, masked(allowed), (jnp.cos(angles), jnp.sin(angles))
+        return x, mask, (jnp.cos(angles), jnp.sin(angles))
 
 
 class CausalLayer(Stage):
@@ -73,14 +76,14 @@ class CausalLayer(Stage):
     def __call__(
         self,
         x: Hidden,
-        mask: Bias,
+        mask: Bias | FusedBias,
         rotation: Rotation | None,
         past: Past | None,
         dropout: Dropout | None,
         cache: Cache | None = None,
     ) -> tuple[Hidden, Cache | None]:
         config, shared = self.config, (self.config, self.compute)
-        normed = CausalNorm(*shared, name="attention_norm")(x)
+        normed = self.compute.stored(CausalNorm(*shared, name="attention_norm")(x))
 
         def heads(name: str, count: int) -> Heads:
             projected = _Dense(*shared, count * config.head_dim, config.attention_bias, "heads", name=name)(normed)
@@ -89,19 +92,19 @@ class CausalLayer(Stage):
         queries = _rotate(heads("query", config.num_heads), rotation) * config.head_dim**-0.5
         keys = _rotate(heads("key", config.num_key_value_heads), rotation)
         values = heads("value", config.num_key_value_heads)
-        if past and cache:
+        if isinstance(mask, FusedBias):
+            attended = attend_fused(self.compute, queries, keys, values, mask)
+        elif past and cache:
             attended, cache = attend_with_past(self.compute, queries, keys, values, mask, past, cache)
         else:
             attended = attend(self.compute, queries, keys, values, mask)
         out = _Dense(*shared, config.emb_dim, config.attention_bias, name="out")
         x += _drop(out(attended.reshape(*x.shape[:2], -1)), dropout, 0)
 
-        normed, activation = CausalNorm(*shared, name="mlp_norm")(x), ACTIVATIONS[config.activation]
-        hidden = _Dense(*shared, config.mlp_dim, config.mlp_bias, "mlp", name="up")(normed)
-        if config.gated:
-            hidden *= activation(_Dense(*shared, config.mlp_dim, config.mlp_bias, "mlp", name="gate")(normed))
-        else:
-            hidden = activation(hidden)
+        normed = self.compute.stored(CausalNorm(*shared, name="mlp_norm")(x))
+        names = ["gate", "up"] if config.gated else ["up"]
+        projected = [_Dense(*shared, config.mlp_dim, config.mlp_bias, "mlp", name=name)(normed) for name in names]
+        hidden = activate(self.compute, config.activation, *projected)
         return x + _drop(_Dense(*shared, config.emb_dim, config.mlp_bias, name="down")(hidden), dropout, 1), cache
 
 

@@ -7,9 +7,15 @@ from jax import Array
 from jaxtyping import Float
 
 from t0x.models.layout import Layout
-from t0x.models.precision import Precision, product
+from t0x.models.precision import Precision, nvidia_generation, product
 
-Attention = Literal["plain", "blocks", "fused"]  # Of T5's encoder. `blocks` is for a CPU, and `fused` for the rest.
+Attention = Literal["plain", "blocks", "fused"]  # `blocks` is for T5's encoder on a CPU, and `fused` for accelerators.
+
+
+def default_attention(layout: Layout, dtype: str, head_dim: int) -> Attention:
+    """Fused where its kernels have been seen to compile and to pay."""
+    is_recent_gpu = layout.platform == "gpu" and (layout.target or nvidia_generation() >= 8)
+    return "fused" if is_recent_gpu and dtype == "bfloat16" and head_dim in (64, 128) else "plain"
 
 
 @dataclass(frozen=True)
@@ -27,12 +33,19 @@ class Compute:
     def product(self, spec: str, left: Array, right: Array) -> Array:
         return product(spec, self.precision, left, right)
 
+    def stored(self, x: Array) -> Array:
+        """For what only enters products next."""
+        return x.astype(self.precision.stored)
+
+    def stored_product(self, spec: str, left: Array, right: Array) -> Array:
+        return product(spec, self.precision, left, right, self.precision.stored)
+
     def project(
         self, x: Float[Array, "rows length inputs"], kernel: Float[Array, "inputs outputs"], axis: str | None = None
     ) -> Float[Array, "rows length outputs"]:
         """`axis` is the logical axis of the outputs, if they are split."""
-        projected = self.product("ti,io->to", x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], -1)
-        return self.layout.constrain(projected, "batch", None, axis)
+        projected = self.stored_product("ti,io->to", x.reshape(-1, x.shape[-1]), kernel)
+        return self.layout.constrain(projected.reshape(*x.shape[:-1], -1), "batch", None, axis)
 
     def embed(self, table: Float[Array, "vocab emb"], tokens: Array) -> Float[Array, "rows length emb"]:
         return self.layout.constrain(self.layout.constrain(table, "vocab")[tokens], "batch")

@@ -62,7 +62,8 @@ def write_huggingface(model: Model, folder: Path) -> None:
         max_shard_size=_SHARD_BYTES,
     )
     for filename, names in shards.filename_to_tensors.items():
-        shard = {name: np.ascontiguousarray(tensors[name]) for name in names}
+        # Most are transposed views, which XLA lays out faster than NumPy.
+        shard = {name: np.asarray(jax.device_put(tensors[name], jax.local_devices(backend="cpu")[0])) for name in names}
         safetensors.numpy.save_file(shard, folder / filename, metadata={"format": "pt"})
     files = {"config.json": settings}
     if shards.is_sharded:

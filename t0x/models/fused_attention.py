@@ -1,7 +1,7 @@
-"""Self-attention over packed rows as Pallas kernels, for TPUs and GPUs. No length-by-length array is stored.
+"""Attention over packed rows that stores no scores, for GPUs and TPUs.
 
 The kept kernels do not fit T5: they take no bias, or a whole one for each row and head. Here the bias is a few tiles,
-by the offset between blocks, and a block of queries visits only the blocks that its segments reach.
+by the offset between blocks, and a block visits only the blocks that its segments reach.
 """
 
 import functools
@@ -12,18 +12,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.experimental import pallas as pl
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float
 
-from t0x.models.attention import MASKED, Heads
+from t0x.errors import T0xError
+from t0x.models import attention_kernels as kernels
+from t0x.models.attention import Heads
 from t0x.models.compute import Compute
+
+Span = tuple[Float[Array, "rows length 1"], Float[Array, "rows length 1"]]  # Starts and ends.
 
 
 class FusedBias(NamedTuple):
-    # The position bias by the key block's offset from the query block. Beyond either end it no longer changes.
-    tiles: Float[Array, "heads offsets block block"]
-    # Where each position's segment starts and ends. Floats, because TPUs take minima and maxima only of those.
-    starts: Float[Array, "rows length 1"]
-    ends: Float[Array, "rows length 1"]
+    tiles: Float[Array, "heads offsets block block"] | None  # By the key block's offset from the query block.
+    of_queries: Span  # The keys that each query sees.
+    of_keys: Span  # The queries that see each key.
 
 
 def block_size(platform: str) -> int:
@@ -31,171 +33,126 @@ def block_size(platform: str) -> int:
     return 64 if platform == "gpu" else 128
 
 
-def fused_bias(tiles: Float[Array, "offsets heads block block"], segments: Int[Array, "rows length"]) -> FusedBias:
-    length = segments.shape[1]
-    index = jnp.arange(length, dtype=jnp.float32)
-    # Each position of padding is a segment of its own, which costs least.
-    is_first = (segments != jnp.roll(segments, 1, axis=1)) | (segments == 0)
-    starts = jax.lax.cummax(jnp.where(is_first, index, 0), axis=1)
-    ends = jax.lax.cummin(jnp.where(jnp.roll(is_first, -1, axis=1), index + 1, length), axis=1, reverse=True)
-    return FusedBias(tiles.swapaxes(0, 1), starts[..., None], ends[..., None])
+def fused_bias(
+    compute: Compute,
+    allowed: Bool[Array, "rows queries keys"],
+    tiles: Float[Array, "offsets heads block block"] | None = None,
+) -> FusedBias:
+    """The keys that a query sees must be contiguous, and so must the queries that see a key."""
+    size = block_size(compute.layout.platform)
+
+    def span(axis: int) -> Span:
+        index, length = jax.lax.broadcasted_iota(jnp.float32, allowed.shape, axis), allowed.shape[axis]
+        starts, ends = jnp.where(allowed, index, length).min(axis), jnp.where(allowed, index + 1, 0).max(axis)
+        return _in_blocks(starts[..., None], size, length), _in_blocks(ends[..., None], size)
+
+    return FusedBias(None if tiles is None else tiles.swapaxes(0, 1) * kernels.LOG2_E, span(2), span(1))
 
 
 def attend_fused(compute: Compute, queries: Heads, keys: Heads, values: Heads, bias: FusedBias) -> Heads:
-    by_head, layout = [x.swapaxes(1, 2).astype(compute.dtype) for x in (queries, keys, values)], compute.layout
-    attend: Callable[..., Array] = _attend
+    layout, dim = compute.layout, queries.shape[-1]
+    if layout.platform == "gpu" and dim not in (16, 32, 64, 128):
+        raise T0xError(f"On a GPU, fused attention needs heads of 16, 32, 64 or 128 features, and these have {dim}.")
+    keys, values = (jnp.repeat(x, queries.shape[2] // x.shape[2], axis=2) for x in (keys, values))
+    padded = [_in_blocks(x.astype(compute.dtype), block_size(layout.platform)) for x in (queries, keys, values)]
+    attend: Callable[..., Array] = functools.partial(_attend, layout.platform)
     if layout.mesh:  # The compiler cannot split a kernel, so each device runs it on its own rows and heads.
-        rows, heads = split = layout.spec(by_head[0].shape, ["batch", "heads"])
-        specs = _Inputs(split, split, split, jax.P(heads), jax.P(rows), jax.P(rows))
-        attend = jax.shard_map(_attend, mesh=layout.mesh, in_specs=(specs,), out_specs=split, check_vma=False)
-    return attend(_Inputs._make([*by_head, *bias])).swapaxes(1, 2)
+        rows, _, heads = split = layout.spec(queries.shape, ["batch", None, "heads"])
+        specs = split, split, split, FusedBias._make([jax.P(heads), jax.P(rows), jax.P(rows)])
+        attend = jax.shard_map(attend, mesh=layout.mesh, in_specs=specs, out_specs=split, check_vma=False)
+    return attend(*padded, bias)[:, : queries.shape[1]]
 
 
-class _Inputs(NamedTuple):
-    """Arrays outside a kernel. Inside, references to the parts for one row and head, which the methods read."""
-
-    queries: Any
-    keys: Any
-    values: Any
-    tiles: Any
-    starts: Any
-    ends: Any
-
-    @property
-    def size(self) -> int:
-        return int(self.tiles.shape[-1])
-
-    def at(self, block: Any) -> tuple[Any, slice]:
-        return pl.ds(pl.multiple_of(block * self.size, self.size), self.size), slice(None)
-
-    def reach(self, block: Any) -> tuple[Array, Array]:
-        """The range of blocks with which this one shares a segment."""
-        first, end = jnp.min(self.starts[self.at(block)]), jnp.max(self.ends[self.at(block)])
-        return (first / self.size).astype(jnp.int32), ((end - 1) / self.size).astype(jnp.int32) + 1
-
-    def scores(self, query: Any, key: Any) -> Float[Array, "block block"]:
-        offsets = self.tiles.shape[0]
-        scores = _dot(self.queries[self.at(query)], self.keys[self.at(key)], (1, 1))
-        scores += self.tiles[jnp.clip(key - query + offsets // 2, 0, offsets - 1)]
-        place = (key * self.size + jax.lax.broadcasted_iota(jnp.int32, scores.shape, 1)).astype(jnp.float32)
-        return jnp.where((self.starts[self.at(query)] <= place) & (place < self.ends[self.at(query)]), scores, MASKED)
+def _in_blocks(x: Float[Array, "rows length ..."], size: int, value: int = 0) -> Float[Array, "rows padded ..."]:
+    return jnp.pad(x, [(0, 0), (0, -x.shape[1] % size), *[(0, 0)] * (x.ndim - 2)], constant_values=value)
 
 
-class _Saved(NamedTuple):
-    """What the backward kernels read besides the inputs."""
+class _Operand(NamedTuple):
+    """An array with a letter for each axis, which says what a program gets of it.
 
-    log_total: Any
-    cotangent: Any
-    expected: Any  # Each query's cotangent times its result.
+    r: its row; h: its head; b: its block of positions; n: its block's number; a dot: all.
+    """
 
-    def weights_and_gradient(self, inputs: _Inputs, query: Any, key: Any) -> tuple[Array, Array]:
-        """The softmax of one pair of blocks, and the gradient of its scores."""
-        own = inputs.at(query)
-        weights = jnp.exp(inputs.scores(query, key) - self.log_total[own])
-        of_weights = _dot(self.cotangent[own], inputs.values[inputs.at(key)], (1, 1))
-        return weights, weights * (of_weights - self.expected[own])
+    array: Array
+    axes: str
 
-
-def _dot(left: Array, right: Array, summed: tuple[int, int] = (1, 0)) -> Array:
-    precision = jax.lax.Precision.HIGHEST if right.dtype == jnp.float32 else None
-    axes = (summed[:1], summed[1:]), ((), ())
-    return jax.lax.dot_general(left.astype(right.dtype), right, axes, precision, preferred_element_type=jnp.float32)
+    def spec(self, size: int) -> pl.BlockSpec:
+        shape = [{".": whole, "b": size}.get(axis) for axis, whole in zip(self.axes, self.array.shape, strict=True)]
+        return pl.BlockSpec(shape, lambda b, h, r: tuple({"b": b, "n": b, "h": h, "r": r}.get(a, 0) for a in self.axes))
 
 
-def _forward_kernel(inputs: _Inputs, attended_out: Any, log_total_out: Any) -> None:
-    query = pl.program_id(2)
-
-    def visit(key: Array, running: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        highest, total, attended = running
-        scores = inputs.scores(query, key)
-        new_highest = jnp.maximum(highest, scores.max(axis=1, keepdims=True))
-        weights, rescale = jnp.exp(scores - new_highest), jnp.exp(highest - new_highest)
-        attended = attended * rescale + _dot(weights, inputs.values[inputs.at(key)])
-        return new_highest, total * rescale + weights.sum(axis=1, keepdims=True), attended
-
-    zeros = jnp.zeros(log_total_out.shape)
-    start = zeros + MASKED, zeros, jnp.zeros(attended_out.shape)
-    highest, total, attended = jax.lax.fori_loop(*inputs.reach(query), visit, start)
-    attended_out[...], log_total_out[...] = attended / total, highest + jnp.log(total)
-
-
-def _heads_gradient_kernel(inputs: _Inputs, saved: _Saved, *outs: Any) -> None:
-    """One block, as queries and as keys, so that no two programs add to the same place."""
-    own = pl.program_id(2)
-
-    def visit(other: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
-        _, as_query = saved.weights_and_gradient(inputs, own, other)
-        weights, as_key = saved.weights_and_gradient(inputs, other, own)
-        return (
-            sums[0] + _dot(as_query, inputs.keys[inputs.at(other)]),
-            sums[1] + _dot(as_key.T, inputs.queries[inputs.at(other)]),
-            sums[2] + _dot(weights.T, saved.cotangent[inputs.at(other)]),
-        )
-
-    sums = jax.lax.fori_loop(*inputs.reach(own), visit, tuple(jnp.zeros(out.shape) for out in outs))
-    for out, gradient in zip(outs, sums, strict=True):
-        out[...] = gradient.astype(out.dtype)
-
-
-def _tile_gradient_kernel(inputs: _Inputs, saved: _Saved, out: Any) -> None:
-    farthest = inputs.tiles.shape[0] // 2
-    offset = pl.program_id(2) - farthest
-
-    def visit_queries(query: Array, total: Array) -> Array:
-        first, end = inputs.reach(query)
-        first = jnp.where(offset == -farthest, first, jnp.maximum(first, query + offset))
-        end = jnp.where(offset == farthest, end, jnp.minimum(end, query + offset + 1))
-        return jax.lax.fori_loop(
-            first, end, lambda key, x: x + saved.weights_and_gradient(inputs, query, key)[1], total
-        )
-
-    out[...] = jax.lax.fori_loop(0, inputs.queries.shape[0] // inputs.size, visit_queries, jnp.zeros(out.shape))
-
-
-def _launch(kernel: Any, outputs: Sequence[Any], inputs: _Inputs, *saved: _Saved) -> list[Array]:
-    """A program for each row, head, and block of the outputs' third axis."""
+def _launch(platform: str, kernel: Any, inputs: Sequence[Any], outputs: Sequence[_Operand]) -> list[Array]:
+    """A program for each row, head and block of the first output. Of the outputs, only shapes and dtypes are read."""
     from jax.experimental.pallas import triton
 
-    def whole(x: Array, *grid_axes: int) -> pl.BlockSpec:
-        shape = (*[None] * len(grid_axes), *x.shape[len(grid_axes) :])
-        return pl.BlockSpec(shape, lambda *at: (*(at[axis] for axis in grid_axes), *[0] * (x.ndim - len(grid_axes))))
+    def is_turned(x: _Operand) -> bool:
+        """A TPU cannot take one head from between an array's last two axes."""
+        return platform == "tpu" and x.axes.endswith("h.")
 
-    by_head = (whole(x, 0, 1) for x in inputs[:3])
-    specs = _Inputs._make([*by_head, whole(inputs.tiles, 1), whole(inputs.starts, 0), whole(inputs.ends, 0)])
-    rows, heads, length, _ = outputs[0].shape
+    def turned(x: _Operand) -> _Operand:
+        return _Operand(x.array.swapaxes(1, 2), f"rh{x.axes[1]}.") if is_turned(x) else x
+
+    def over(function: Callable[[_Operand], Any], tree: Any) -> Any:
+        return jax.tree.map(lambda x: function(turned(x)), tree, is_leaf=lambda x: isinstance(x, _Operand))
+
+    size, sizes = block_size(platform), dict(zip(outputs[0].axes, outputs[0].array.shape, strict=True))
+    # Wider blocks, loaded ahead, would not fit in the shared memory of the smaller GPUs.
+    stages = 3 if sizes["."] * outputs[0].array.dtype.itemsize <= 128 else 1
     call = functools.partial(
         pl.pallas_call,
-        kernel,
-        out_shape=[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in outputs],
-        grid=(rows, heads, length // inputs.size),
-        in_specs=[specs, *jax.tree.map(lambda x: whole(x, 0, 1), saved)],
-        out_specs=[pl.BlockSpec((None, None, inputs.size, x.shape[-1]), lambda *at: (*at, 0)) for x in outputs],
+        functools.partial(kernel, size),
+        out_shape=over(lambda x: jax.ShapeDtypeStruct(x.array.shape, x.array.dtype), outputs),
+        grid=(sizes["b"] // size, sizes["h"], sizes["r"]),
+        in_specs=over(lambda x: x.spec(size), inputs),
+        out_specs=over(lambda x: x.spec(size), outputs),
+        name=kernel.__name__,
     )
-    on_gpu = call(compiler_params=triton.CompilerParams(num_warps=4, num_stages=1))
-    return list(jax.lax.platform_dependent(inputs, *saved, tpu=call(), cuda=on_gpu, cpu=call(interpret=True)))
+    options = triton.CompilerParams(num_warps=4, num_stages=stages) if platform == "gpu" else None
+    arrays = over(lambda x: x.array, inputs)
+    results = jax.lax.platform_dependent(*arrays, cpu=call(interpret=True), default=call(compiler_params=options))
+    return [x.swapaxes(1, 2) if is_turned(output) else x for x, output in zip(results, outputs, strict=True)]
 
 
-@jax.custom_vjp
-def _attend(inputs: _Inputs) -> Float[Array, "rows heads length dim"]:
-    return _forward(inputs)[0]
+def _heads(*arrays: Heads) -> list[_Operand]:
+    return [_Operand(x, "r.h.") for x in arrays]
 
 
-def _forward(inputs: _Inputs) -> tuple[Array, Any]:
-    *leading, dim = inputs.queries.shape
-    outputs = [jax.ShapeDtypeStruct((*leading, width), jnp.float32) for width in (dim, 1)]
-    attended, log_total = _launch(_forward_kernel, outputs, inputs)
-    return attended, (inputs, attended, log_total)
+def _side(platform: str, vectors: Heads, span: Span, tiles: Array | None) -> kernels.Side:
+    # Reading the tiles is a third of a GPU's time. float16 halves that, and rounds less than the vectors were rounded.
+    dtype = jnp.float16 if platform == "gpu" and vectors.dtype == jnp.bfloat16 else jnp.float32
+    bias = None if tiles is None else _Operand(tiles.astype(dtype), "h...")
+    return kernels.Side._make([*_heads(vectors), *(_Operand(x, "r..") for x in span), bias])
 
 
-def _backward(kept: Any, cotangent: Array) -> tuple[_Inputs]:
-    inputs, attended, log_total = kept
-    cotangent = cotangent.astype(inputs.queries.dtype)
-    saved = _Saved(log_total, cotangent, jnp.sum(cotangent * attended, axis=-1, keepdims=True))
-    of_heads = _launch(_heads_gradient_kernel, inputs[:3], inputs, saved)
-    heads, offsets, size, _ = inputs.tiles.shape
-    by_row = jax.ShapeDtypeStruct((len(attended), heads, offsets * size, size), jnp.float32)
-    [of_tiles] = _launch(_tile_gradient_kernel, [by_row], inputs, saved)
-    return (_Inputs._make([*of_heads, of_tiles.sum(axis=0).reshape(inputs.tiles.shape), None, None]),)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _attend(platform: str, queries: Heads, keys: Heads, values: Heads, bias: FusedBias) -> Heads:
+    return _forward(platform, queries, keys, values, bias)[0]
+
+
+def _forward(platform: str, queries: Heads, keys: Heads, values: Heads, bias: FusedBias) -> tuple[Heads, Any]:
+    rows, length, heads, _ = queries.shape
+    inputs = [_side(platform, queries, bias.of_queries, bias.tiles), *_heads(keys, values)]
+    outputs = [_Operand(queries, "rbh."), _Operand(jnp.empty((rows, heads, length, 1)), "rhb.")]
+    attended, log_total = _launch(platform, kernels.forward, inputs, outputs)
+    return attended, (queries, keys, values, bias, attended, log_total)
+
+
+def _backward(platform: str, kept: Any, cotangent: Heads) -> tuple[Heads, Heads, Heads, FusedBias]:
+    queries, keys, values, (tiles, query_span, key_span), attended, log_total = kept
+    inputs = [_side(platform, queries, query_span, tiles), *_heads(keys, values, cotangent)]
+    inputs += [_Operand(log_total, "rh.."), *_heads(attended)]
+    outputs = [_Operand(queries, "rbh."), _Operand(log_total, "rhb.")]
+    if tiles is not None:
+        (heads, offsets, size, _), (rows, length) = tiles.shape, queries.shape[:2]
+        outputs.append(_Operand(jnp.empty((rows, length // size, heads, offsets * size, size), queries.dtype), "rnh.."))
+    of_queries, expected, *by_block = _launch(platform, kernels.query_gradient, inputs, outputs)
+
+    mirrored = None if tiles is None else tiles[:, ::-1].mT
+    inputs = [_side(platform, keys, key_span, mirrored), *_heads(queries, values, cotangent)]
+    inputs += [_Operand(x.mT, "rh..") for x in (log_total, expected)]
+    of_keys, of_values = _launch(platform, kernels.key_and_value_gradients, inputs, [_Operand(keys, "rbh.")] * 2)
+    of_tiles = by_block[0].sum((0, 1), jnp.float32).reshape(tiles.shape) / kernels.LOG2_E if by_block else None
+    return of_queries, of_keys, of_values, FusedBias._make([of_tiles, (None, None), (None, None)])
 
 
 _attend.defvjp(_forward, _backward)

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from t0x.models.activations import ACTIVATIONS
+from t0x.models.activations import activate
 from t0x.models.attention import Bias, Cache, Heads, Past, attend, attend_folded, attend_with_past
 from t0x.models.block_attention import BlockBias, attend_by_blocks
 from t0x.models.fused_attention import FusedBias, attend_fused
 from t0x.models.stages import Hidden, Stage
-from t0x.models.t5_config import T5Config
 
 AnyBias = Bias | BlockBias | FusedBias  # Its form says which attention reads it.
 
@@ -48,11 +47,10 @@ class Mlp(Stage):
     @nn.compact
     def __call__(self, x: Hidden, dropout: Float[Array, "rows 1 mlp"] | None) -> Hidden:
         shape, project = (self.config.emb_dim, self.config.mlp_dim), self.compute.project
-        activation = ACTIVATIONS[self.config.activation]
-        hidden = activation(project(x, Kernel(shape, name="wi_0" if self.config.gated else "wi")(), "mlp"))
-        if self.config.gated:
-            hidden *= project(x, Kernel(shape, name="wi_1")(), "mlp")
-        return project(drop(hidden, dropout), Kernel(shape[::-1], name="wo")())
+        names = ["wi_0", "wi_1"] if self.config.gated else ["wi"]
+        projected = [project(x, Kernel(shape, name=name)(), "mlp") for name in names]
+        hidden = activate(self.compute, self.config.activation, *projected, *([] if dropout is None else [dropout]))
+        return project(hidden, Kernel(shape[::-1], name="wo")())
 
 
 class Attention(Stage):
@@ -76,7 +74,7 @@ class Attention(Stage):
             return values.reshape(*values.shape[:-1], config.num_heads, config.head_dim)
 
         queries = heads(compute.project(x, query, "heads"))
-        if dropout is None and isinstance(bias, Array) and _folding_is_cheaper(config, x.shape[1], memory.shape[1]):
+        if dropout is None and isinstance(bias, Array) and folding_is_cheaper(self, x.shape[1], memory.shape[1]):
             attended = attend_folded(compute, queries, memory, heads(key), heads(value), bias)
         else:
             keys, values = (heads(compute.project(memory, kernel, "heads")) for kernel in (key, value))
@@ -89,8 +87,9 @@ class Attention(Stage):
         return compute.project(attended.reshape(*x.shape[:2], -1), Kernel(shape[::-1], name="out")()), cache
 
 
-def _folding_is_cheaper(config: T5Config, queries: int, keys: int) -> bool:
+def folding_is_cheaper(stage: Stage, queries: int, keys: int) -> bool:
     """Compares multiplications per head. Folding moves more memory, so it has to win clearly."""
+    config, margin = stage.config, 1.3 if stage.compute.precision.on_cpu else 3
     plain = keys * config.head_dim * (config.emb_dim + queries)
     folded = queries * config.emb_dim * (config.head_dim + keys)
-    return queries < keys and 1.3 * folded < plain
+    return queries < keys and margin * folded < plain

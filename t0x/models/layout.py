@@ -41,15 +41,26 @@ class Layout:
     mesh: Mesh | None = None
     rules: tuple[tuple[str, tuple[str, ...]], ...] = ()
     target: str | None = None  # The platform that the mesh stands in for, if it is simulated.
+    target_bytes: int | None = None  # And the memory that JAX would have on each of its devices.
 
     @property
     def platform(self) -> str:
         return self.target or (self.mesh.devices.flat[0].platform if self.mesh else jax.default_backend())
 
     @property
+    def gpu_bytes(self) -> int | None:
+        """What JAX may use of each GPU."""
+        if self.platform != "gpu":
+            return None
+        return self.target_bytes if self.target else (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+    @property
     def replicas(self) -> int:
         """The number of parts into which the rows of a batch are split."""
-        return math.prod(self.mesh.shape[axis] for axis in dict(self.rules)["batch"]) if self.mesh else 1
+        return self.parts("batch")
+
+    def parts(self, logical_axis: str) -> int:
+        return math.prod(self.mesh.shape[axis] for axis in dict(self.rules)[logical_axis]) if self.mesh else 1
 
     def spec(self, shape: Sequence[int], axes: Axes) -> PartitionSpec:
         """A mesh axis is passed over where it is taken already, or does not divide the array's axis."""

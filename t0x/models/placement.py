@@ -22,7 +22,7 @@ class Placement:
         """`read` is asked only for the slices that this host's devices hold."""
 
         def part(index: Any) -> np.ndarray:
-            return np.ascontiguousarray(read(index), self.dtype(path))
+            return np.asarray(read(index), self.dtype(path))  # If it is transposed, XLA turns it faster than NumPy.
 
         if self.layout.mesh is None:
             return jax.device_put(part(...))

@@ -33,12 +33,16 @@ class PositionBias(Stage):
     def encoder(self, segments: Int[Ids, "rows length"]) -> AnyBias:
         """A segment is contiguous, so an offset in the row is an offset in the input, and all rows share one bias."""
         length, kind = segments.shape[1], self.compute.attention
-        block = block_size(self.compute.layout.platform) if kind == "fused" else BLOCK
-        if kind == "plain" or length % block or length == block:
-            return self._split(masked(same_segment(segments, segments), self._square(length)))
+        if kind == "fused":
+            tiles = self._tiles(block_size(self.compute.layout.platform))
+            return fused_bias(self.compute, same_segment(segments, segments), tiles)
+        if kind == "blocks" and length > BLOCK and not length % BLOCK:
+            return block_bias(self._tiles(BLOCK), jnp.asarray(segments))
+        return self._split(masked(same_segment(segments, segments), self._square(length)))
+
+    def _tiles(self, block: int) -> Float[Array, "offsets heads block block"]:
         reach = math.ceil(self.config.max_distance / block) + 1
-        tiles = jnp.stack([self._square(block, offset * block) for offset in range(-reach, reach + 1)])
-        return (fused_bias if kind == "fused" else block_bias)(tiles, jnp.asarray(segments))
+        return jnp.stack([self._square(block, offset * block) for offset in range(-reach, reach + 1)])
 
     def _split(self, bias: Bias) -> Bias:
         return self.compute.layout.constrain(bias, "batch", "heads")

@@ -2,11 +2,12 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from t0x.errors import T0xError, unknown_name
@@ -20,16 +21,20 @@ class Precision(NamedTuple):
 
     @property
     def stored(self) -> str:
-        """The dtype of attention's operands, in which they are best kept."""
+        """The dtype in which activations wait between products. A CPU would spend more on rounding than it saves."""
         return "float32" if self.on_cpu else self.dtype
+
+
+def nvidia_generation() -> int:
+    """The major compute capability, or 0 on another device. From 8 on, a GPU has bfloat16."""
+    major = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
+    return int(major) if major.isdigit() else 0
 
 
 def resolve_dtype(name: str | None) -> str:
     """`name`, checked; or else bfloat16 on accelerators that have it and float32 elsewhere."""
     if name is None:
-        device = jax.local_devices()[0]
-        is_old_gpu = str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))
-        return "float32" if device.platform == "cpu" or is_old_gpu else "bfloat16"
+        return "float32" if jax.default_backend() == "cpu" or 0 < nvidia_generation() < 8 else "bfloat16"
     if name == "float16":
         raise T0xError(
             "float16 is refused: T5's activations overflow it and give wrong scores. Use bfloat16 or float32."
@@ -39,6 +44,11 @@ def resolve_dtype(name: str | None) -> str:
     return name
 
 
+def round_kernels(params: Any, dtype: str) -> Any:
+    """The weights that only ever enter products, rounded once for all of those. The rest are as they were."""
+    return jax.tree.map_with_path(lambda path, x: x.astype(dtype) if path[-1].key == "kernel" else x, params)
+
+
 def _operands(spec: str, precision: Precision, left: Array, right: Array) -> tuple[Array, Array]:
     # XLA has no CPU kernel for the other bfloat16 products, and may reshape a thin one into one of those.
     has_kernel = _is_plain(spec) and left.shape[-2] > 1 and min(right.shape[-2:]) >= 64
@@ -46,11 +56,11 @@ def _operands(spec: str, precision: Precision, left: Array, right: Array) -> tup
     return left.astype(dtype), right.astype(dtype)
 
 
-def _einsum(spec: str, precision: Precision, left: Array, right: Array) -> Array:
+def _einsum(spec: str, precision: Precision, left: Array, right: Array, result: DTypeLike) -> Array:
     # At the default precision, GPUs and TPUs round float32 operands.
     exact = jax.lax.Precision.HIGHEST if precision.dtype == "float32" else None
     operands = _operands(spec, precision, left, right)
-    return jnp.einsum(spec, *operands, precision=exact, preferred_element_type=jnp.float32)
+    return jnp.einsum(spec, *operands, precision=exact, preferred_element_type=result)
 
 
 def _is_plain(spec: str) -> bool:
@@ -59,29 +69,29 @@ def _is_plain(spec: str) -> bool:
     return len(left) == len(right) == len(result) <= 3 and left[:-2] == right[:-2] and left[:-1] == result[:-1]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def product(spec: str, precision: Precision, left: Array, right: Array) -> Array:
-    """An einsum with operands in the precision's dtype and a float32 result.
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 4))
+def product(spec: str, precision: Precision, left: Array, right: Array, result: str = "float32") -> Array:
+    """An einsum with operands in the precision's dtype, summed in float32. A gradient has its operand's dtype as given.
 
     JAX's own derivative would keep the cotangent in float32, and so run the backward products in float32.
     """
-    return _einsum(spec, precision, left, right)
+    return _einsum(spec, precision, left, right, result)
 
 
-def _forward(spec: str, precision: Precision, left: Array, right: Array) -> tuple[Array, tuple[Array, Array]]:
+def _forward(spec: str, precision: Precision, left: Array, right: Array, result: str) -> tuple[Array, Any]:
     operands = _operands(spec, precision, left, right)
-    return _einsum(spec, precision, *operands), operands
+    return _einsum(spec, precision, *operands, result), (*operands, [jnp.zeros(0, x.dtype) for x in (left, right)])
 
 
-def _backward(spec: str, precision: Precision, operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+def _backward(spec: str, precision: Precision, _: str, saved: Any, cotangent: Array) -> tuple[Array, Array]:
     left_axes, right_axes, result_axes = spec.replace("->", ",").split(",")
-    left, right = operands
-    of_left = _einsum(f"{result_axes},{right_axes}->{left_axes}", precision, cotangent, right)
+    left, right, (as_left, as_right) = saved
+    of_left = _einsum(f"{result_axes},{right_axes}->{left_axes}", precision, cotangent, right, as_left.dtype)
     if precision.on_cpu and _is_plain(spec):  # XLA's fast product cannot sum over the left operand's rows.
         first, second = (left, cotangent) if right_axes[-2] in left_axes else (cotangent, left)
         plain = "it,to->io" if left.ndim == 2 else "bit,bto->bio"
-        return of_left, _einsum(plain, precision, _transposed(first), second)
-    return of_left, _einsum(f"{left_axes},{result_axes}->{right_axes}", precision, left, cotangent)
+        return of_left, _einsum(plain, precision, _transposed(first), second, as_right.dtype)
+    return of_left, _einsum(f"{left_axes},{result_axes}->{right_axes}", precision, left, cotangent, as_right.dtype)
 
 
 def _transposed(x: Float[Array, "*batch rows columns"]) -> Float[Array, "*batch columns rows"]:

@@ -9,6 +9,16 @@ from typing import Any
 
 import jax
 
+_OPTIONS: dict[str, dict[str, Any]] = {
+    # XLA would order operations for concurrency, and so keep several times the memory alive.
+    "cpu": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
+    "gpu": {
+        "xla_gpu_enable_triton_gemm": False,  # Trying them is most of the time to compile, and cuBLAS is as fast.
+        "xla_gpu_dot_merger_threshold_mb": 0,  # Merging copies the weights, and keeps sums out of the products.
+        "xla_gpu_enable_scatter_determinism_expander": True,  # Or an embedding's gradient would differ between runs.
+    },
+}
+
 
 class Programs:
     """The executables of jitted functions, by function and shapes. The first argument of each is static."""
@@ -43,9 +53,7 @@ class Programs:
 
 
 def compiled(lowered: Any) -> Any:
-    """On a CPU, XLA would order operations for concurrency, and so keep several times the memory alive."""
-    is_cpu = jax.default_backend() == "cpu"
-    return lowered.compile({"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"} if is_cpu else None)
+    return lowered.compile(_OPTIONS.get(jax.default_backend()))
 
 
 def _key(function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Hashable:

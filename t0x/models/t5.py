@@ -15,7 +15,8 @@ from t0x.models.attention import Bias, Cache, Past, empty_cache, masked, same_se
 from t0x.models.batch import DecoderBatch, EncoderBatch, Ids, empty_decoder_batch, empty_encoder_batch
 from t0x.models.compute import Compute
 from t0x.models.dropout import Dropout, Masks
-from t0x.models.layers import AnyBias, Attention, Kernel, Mlp, Norm, drop
+from t0x.models.fused_attention import fused_bias
+from t0x.models.layers import AnyBias, Attention, Kernel, Mlp, Norm, drop, folding_is_cheaper
 from t0x.models.position_bias import PositionBias
 from t0x.models.stages import Hidden, Params, Run, Stage, init_stage, layer_names, run_layers, run_stage
 from t0x.models.t5_config import T5Config
@@ -40,7 +41,7 @@ class EncoderLayer(Stage):
     @nn.compact
     def __call__(self, x: Hidden, bias: AnyBias, dropout: Masks) -> tuple[Hidden, None]:
         shared = self.config, self.compute
-        normed = Norm(*shared, name="pre_attention_layer_norm")(x)
+        normed = _normed(self, "pre_attention_layer_norm", x)
         attended, _ = Attention(*shared, name="attention")(normed, normed, bias, dropout.get("self"))
         return _add_mlp(self, x + drop(attended, dropout.get("self_out")), dropout), None
 
@@ -49,10 +50,17 @@ class DecoderStart(Stage):
     @nn.compact
     def __call__(
         self, batch: DecoderBatch, input_segments: Int[Ids, "rows length"], past: Past | None, dropout: Masks
-    ) -> tuple[Hidden, Bias, Bias]:
+    ) -> tuple[Hidden, Bias, AnyBias]:
         x = Embedder(self.config, self.compute, name="token_embedder")(batch.tokens)
         self_bias = PositionBias(self.config, self.compute, name="relpos_bias").decoder(batch, past)
-        return drop(x, dropout.get("first")), self_bias, masked(same_segment(batch.segments, input_segments))
+        allowed = same_segment(batch.segments, input_segments)
+        will_fold = not dropout and folding_is_cheaper(self, *allowed.shape[1:])
+        is_fused = self.compute.attention == "fused" and not will_fold
+        return (
+            drop(x, dropout.get("first")),
+            self_bias,
+            fused_bias(self.compute, allowed) if is_fused else masked(allowed),
+        )
 
 
 class DecoderLayer(Stage):
@@ -62,24 +70,28 @@ class DecoderLayer(Stage):
         x: Hidden,
         memory: Hidden,
         self_bias: Bias,
-        cross_bias: Bias,
+        cross_bias: AnyBias,
         past: Past | None,
         dropout: Masks,
         cache: Cache | None = None,
     ) -> tuple[Hidden, Cache | None]:
         shared = self.config, self.compute
-        normed = Norm(*shared, name="pre_self_attention_layer_norm")(x)
+        normed = _normed(self, "pre_self_attention_layer_norm", x)
         attention = Attention(*shared, name="self_attention")
         attended, cache = attention(normed, normed, self_bias, dropout.get("self"), past, cache)
         x += drop(attended, dropout.get("self_out"))
-        normed = Norm(*shared, name="pre_cross_attention_layer_norm")(x)
+        normed = _normed(self, "pre_cross_attention_layer_norm", x)
         attention = Attention(*shared, name="encoder_decoder_attention")
         attended, _ = attention(normed, memory, cross_bias, dropout.get("cross"))
         return _add_mlp(self, x + drop(attended, dropout.get("cross_out")), dropout), cache
 
 
+def _normed(layer: Stage, name: str, x: Hidden) -> Hidden:
+    return layer.compute.stored(Norm(layer.config, layer.compute, name=name)(x))
+
+
 def _add_mlp(layer: Stage, x: Hidden, dropout: Masks) -> Hidden:
-    normed = Norm(layer.config, layer.compute, name="pre_mlp_layer_norm")(x)
+    normed = _normed(layer, "pre_mlp_layer_norm", x)
     return x + drop(Mlp(layer.config, layer.compute, name="mlp")(normed, dropout.get("mlp")), dropout.get("mlp_out"))
 
 

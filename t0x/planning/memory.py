@@ -1,5 +1,6 @@
 """A training step's memory on each device, from compiling it for simulated ones."""
 
+import dataclasses
 import math
 import os
 import pickle
@@ -15,11 +16,14 @@ from flax import traverse_util
 from t0x.errors import T0xError
 from t0x.models.layout import make_layout
 from t0x.models.model import Config, weight_shapes
+from t0x.models.precision import round_kernels
 from t0x.models.programs import compiled
-from t0x.training.batches import empty_microbatch, microbatch_size
+from t0x.training.batches import empty_microbatch
+from t0x.training.hardware import Chip
 from t0x.training.loader import row_shape
 from t0x.training.settings import TrainSettings
 from t0x.training.step import TrainState, add_gradient, make_recipe, update
+from t0x.training.strategy import choose_strategy
 
 
 class Memory(NamedTuple):
@@ -35,11 +39,11 @@ class Memory(NamedTuple):
     compile_seconds: float
 
 
-def measure_memory(config: Config, settings: TrainSettings, platform: str, devices: int) -> Memory:
+def measure_memory(config: Config, settings: TrainSettings, chip: Chip, devices: int) -> Memory:
     """In another process, since the number of simulated devices is fixed when JAX starts."""
     done = subprocess.run(
         [sys.executable, "-m", __name__],
-        input=pickle.dumps((config, settings, platform)),
+        input=pickle.dumps((config, settings, chip)),
         capture_output=True,
         env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "XLA_FLAGS": ""},
     )
@@ -50,10 +54,12 @@ def measure_memory(config: Config, settings: TrainSettings, platform: str, devic
     return Memory(*answer)
 
 
-def _compile(config: Config, settings: TrainSettings, platform: str) -> Memory:
-    layout = make_layout(settings.mesh, settings.logical_axis_rules, target=platform)
+def _compile(config: Config, settings: TrainSettings, chip: Chip) -> Memory:
+    layout = make_layout(settings.mesh, settings.logical_axis_rules, target=chip.platform)
+    layout = dataclasses.replace(layout, target_bytes=chip.usable_bytes)
     assert layout.mesh
-    recipe, rows = make_recipe(config, layout, settings), microbatch_size(settings, layout)
+    compute, rows, _ = choose_strategy(config, layout, settings)
+    recipe = make_recipe(config, compute, settings)
 
     def abstract(tree: Any, shardings: Any) -> Any:
         return jax.tree.map(lambda x, split: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=split), tree, shardings)
@@ -63,18 +69,20 @@ def _compile(config: Config, settings: TrainSettings, platform: str) -> Memory:
     batch = empty_microbatch(rows, row_shape(config, settings), settings.task_feature_lengths.targets)
     batch = abstract(batch, jax.tree.map(lambda x: layout.sharding(x.shape, ["batch"]), batch))
     started = time.perf_counter()
-    gradient = compiled(add_gradient.lower(recipe, state.params, state.params, batch, np.uint32(0), np.uint32(0)))
+    rounded = jax.eval_shape(lambda params: round_kernels(params, compute.dtype), state.params)
+    rounded = abstract(rounded, layout.weight_shardings(rounded))
+    gradient = compiled(add_gradient.lower(recipe, state.params, rounded, batch, np.uint32(0), np.uint32(0)))
     updating = compiled(update.lower(recipe, state, [state.params], np.float32(0)))
     weights = traverse_util.flatten_dict(state.params, sep="/")
-    is_rounded = recipe.network.compute.dtype == "bfloat16"
+    unread = _bytes(state if compute.dtype == "bfloat16" else state.optimizer)  # By the gradient's program.
     whole = [(path, _bytes(x)) for path, x in weights.items() if x.sharding.is_fully_replicated]
     return Memory(
         mesh=dict(layout.mesh.shape),
         microbatch_size=rows,
         weights=_bytes(state.params),
         optimizer=_bytes(state.optimizer),
-        peak=max(_peak(gradient) + _bytes(state.optimizer), _peak(updating)),
-        to_evaluate=sum(_bytes(x) // (1 + (is_rounded and path.endswith("kernel"))) for path, x in weights.items()),
+        peak=max(_peak(gradient) + unread, _peak(updating)),
+        to_evaluate=_bytes(rounded),
         largest_unsplit=max(whole, key=lambda weight: weight[1]),
         compile_seconds=time.perf_counter() - started,
     )

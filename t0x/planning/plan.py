@@ -20,7 +20,6 @@ from t0x.training.settings import TrainSettings
 from t0x.training.start import initial_model, last_step
 
 _GIB = 2**30
-_USABLE = 0.9  # Of a chip's memory. The runtime and the program take some.
 _TYPICAL_UTILIZATION = 0.35  # Published T5 runs reach 25 to 37%.
 
 
@@ -40,7 +39,7 @@ class Plan:
     def fits(self) -> bool | None:
         if not (self.topology and self.memory):
             return None
-        return self.memory.peak <= _USABLE * find_topology(self.topology)[0].gigabytes * _GIB
+        return self.memory.peak <= find_topology(self.topology)[0].usable_bytes
 
     @property
     def flops_per_step(self) -> float:
@@ -123,9 +122,9 @@ class Plan:
             yield f"The largest weight that is not split is {path}, of {size / 2**20:.2f} MiB."
         advice = "Try a smaller MICROBATCH_SIZE, REMATERIALIZE = True, a tensor axis in MESH, or more chips."
         yield (
-            f"It fits in {_USABLE:.0%} of a chip."
+            f"It fits in {chip.usable_share:.0%} of a chip."
             if self.fits
-            else f"It does not fit in {_USABLE:.0%} of a chip. {advice}"
+            else f"It does not fit in {chip.usable_share:.0%} of a chip. {advice}"
         )
         seconds = self.flops_per_step / (count * chip.teraflops * 1e12 * _TYPICAL_UTILIZATION)
         yield (
@@ -150,7 +149,7 @@ def make_plan(settings: TrainSettings, topology: str | None = None) -> Plan:
         chip, count = hardware
         dtype = settings.dtype or ("bfloat16" if chip.has_bfloat16 else "float32")
         portable = settings.model_copy(update={"dtype": dtype, "data": None, "own_datasets": {}})
-        memory = measure_memory(model.config, portable, chip.platform, count)
+        memory = measure_memory(model.config, portable, chip, count)
     found = leaks([share.dataset for share in listed if share.share], evaluated)
     return Plan(
         settings, model, last_step(settings, model.step) - model.step, listed, missing, found, row, topology, memory

@@ -160,7 +160,7 @@ class Pool:
         """The contexts end to end: each token, its segment, its place in it, where that ends, and its row's slot."""
         contexts = {id(tree := PrefixTree(row.encoded or tuple(row.decoded[:-1]))): (tree, row) for row in rows}
         trees = [tree for tree, _ in contexts.values() if tree.context]
-        for length, count, packed in pack_rows(trees, self._batch_tokens // 4, self._layout.replicas):
+        for length, count, packed in pack_rows(trees, self._batch_tokens // 4, self._network.compute):
             for start in range(0, len(packed), count):
                 fields = np.zeros((5, count, length), np.int32)
                 fields[3], fields[4] = np.arange(1, length + 1), self._shape.slots  # Padding goes to no slot.

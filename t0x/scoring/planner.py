@@ -2,10 +2,12 @@
 
 import bisect
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from t0x.models.compute import Compute
 from t0x.scoring.prefix_tree import PrefixTree
 
 MAX_TREE_POSITIONS = 512
@@ -13,6 +15,7 @@ MAX_TREE_POSITIONS = 512
 Row = list[PrefixTree]
 
 _ATTENTION_BREAK_EVEN = 2000  # The row length at which attention costs as much as the rest of a layer.
+_FUSED_ROW = 1024
 _NEW_SHAPE_PENALTY = 1.05  # A length not used yet must be this much cheaper, to pay for compiling it.
 _ROW_POSITIONS = 128  # Trees stop joining a row beyond this.
 _LONG_JOB_CALLS = 4
@@ -43,14 +46,15 @@ class Batch:
         return self.length, self.positions, self.encoder_rows, self.encoder_calls
 
 
-def plan_batches(trees: Sequence[PrefixTree], batch_tokens: int, replicas: int = 1) -> list[Batch]:
+def plan_batches(trees: Sequence[PrefixTree], batch_tokens: int, compute: Compute = Compute()) -> list[Batch]:
     """Per replica, an encoder call takes about `batch_tokens` tokens, and a decoder call a quarter as many."""
+    replicas = compute.layout.replicas
     # A small job gets smaller calls, or one call would be mostly padding, with none to run beside it.
     share = sum(len(tree.context) for tree in trees) // (_FEWEST_CALLS * replicas)
     call_tokens = min(batch_tokens, max(batch_tokens // 4, 1 << share.bit_length()))
     return [
         batch
-        for length, encoder_rows, rows in pack_rows(trees, call_tokens, replicas)
+        for length, encoder_rows, rows in pack_rows(trees, call_tokens, compute)
         for batch in _group_rows(rows, length, encoder_rows, call_tokens * replicas // 4)
     ]
 
@@ -72,7 +76,7 @@ def _row_lengths(shortest: int) -> list[int]:
     return ladder[first : first + 3]
 
 
-def pack_rows(trees: Sequence[PrefixTree], batch_tokens: int, replicas: int) -> list[tuple[int, int, list[Row]]]:
+def pack_rows(trees: Sequence[PrefixTree], batch_tokens: int, compute: Compute) -> list[tuple[int, int, list[Row]]]:
     """Best fit, longest first, one encoder call at a time, at the row length that wastes least.
 
     Returns each length, the number of such rows in a call, and all its rows.
@@ -82,14 +86,17 @@ def pack_rows(trees: Sequence[PrefixTree], batch_tokens: int, replicas: int) -> 
     rows: dict[int, list[Row]] = defaultdict(list)
 
     def rows_per_call(length: int) -> int:
-        return replicas * max(1, round(batch_tokens / length))
+        return compute.layout.replicas * max(1, round(batch_tokens / length))
 
     def cost_per_token(length: int, filled: list[list[int]]) -> float:
         cost = rows_per_call(length) * length * (1 + length / _ATTENTION_BREAK_EVEN)
         return cost * (1 if length in rows else _NEW_SHAPE_PENALTY) / sum(sizes[i] for row in filled for i in row)
 
     while waiting:
-        trials = [(length, _fill(waiting, sizes, length, rows_per_call(length))) for length in _row_lengths(sizes[-1])]
+        lengths = _row_lengths(sizes[-1])
+        if compute.attention == "fused":  # It skips what a segment does not reach, so one long row suits all.
+            lengths = [round_up(max(sizes[-1], min(batch_tokens, _FUSED_ROW)))]
+        trials = [(length, _fill(waiting, sizes, length, rows_per_call(length))) for length in lengths]
         length, filled = min(trials, key=lambda trial: cost_per_token(*trial))
         rows[length] += [[waiting[index] for index in row] for row in filled]
         for index in sorted((index for row in filled for index in row), reverse=True):
@@ -119,14 +126,16 @@ def _fill(waiting: Sequence[PrefixTree], sizes: Sequence[int], length: int, coun
 def _group_rows(rows: list[Row], length: int, encoder_rows: int, decoder_positions: int) -> Iterator[Batch]:
     """Joins encoder calls whose rows have about as many positions. A small decoder call is bound by reading weights."""
     rows = sorted(rows, key=_positions, reverse=True)
-    start = 0
+    start, previous = 0, 0
     # Sizes between the powers of two save padding, which pays for compiling them only on a long job.
     ladder = _ladder(1, 3) if sum(map(_positions, rows)) > _LONG_JOB_CALLS * decoder_positions else _ladder(2)
     while start < len(rows):
         positions = next(count for count in ladder if count >= _positions(rows[start]))
         calls = min(max(1, decoder_positions // (encoder_rows * positions)), _ENCODER_CALLS)
+        if positions != previous:  # Its shape is new in any case, so it need be no larger than the rows left.
+            calls = min(calls, math.ceil((len(rows) - start) / encoder_rows))
         yield Batch(rows[start : start + encoder_rows * calls], length, positions, encoder_rows, calls)
-        start += encoder_rows * calls
+        start, previous = start + encoder_rows * calls, positions
 
 
 def _positions(row: Row) -> int:

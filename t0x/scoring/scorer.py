@@ -19,9 +19,9 @@ from t0x.data.vocabulary import Tokens
 from t0x.errors import T0xError
 from t0x.models.causal import Causal
 from t0x.models.compilation_cache import enable_compilation_cache
-from t0x.models.compute import Attention, Compute
+from t0x.models.compute import Attention, Compute, default_attention
 from t0x.models.model import Model, network_for
-from t0x.models.precision import resolve_dtype
+from t0x.models.precision import resolve_dtype, round_kernels
 from t0x.models.programs import Programs
 from t0x.models.stages import Hidden, Params, Run, run_stage
 from t0x.scoring.causal_passes import CausalPasses
@@ -70,7 +70,8 @@ class Scorer:
         self.dtype = resolve_dtype(dtype)
         self.timing = Timing()  # Of the latest call.
         self.batch_tokens = batch_tokens or (1024 if model.layout.platform == "cpu" else 8192)
-        self._network = network = network_for(model.config, Compute(self.dtype, model.layout, attention or "plain"))
+        attention = attention or default_attention(model.layout, self.dtype, model.config.head_dim)
+        self._network = network = network_for(model.config, Compute(self.dtype, model.layout, attention))
         positions = max(1, self.batch_tokens // 4)
         self._passes: Passes = (
             CausalPasses(network, positions) if isinstance(network, Causal) else T5Passes(network, self.batch_tokens)
@@ -93,10 +94,7 @@ class Scorer:
 
     @functools.cached_property
     def _params(self) -> Params:
-        """Weights that only ever enter a product are rounded once, here."""
-        return jax.tree.map_with_path(
-            lambda path, weight: weight.astype(self.dtype) if path[-1].key == "kernel" else weight, self.model.params
-        )
+        return round_kernels(self.model.params, self.dtype)
 
     @functools.cached_property
     def _output_weights(self) -> jax.Array:

@@ -1,7 +1,7 @@
 """How an encoder-decoder model goes through prefix trees: each input encoded once, in packed rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +20,7 @@ from t0x.scoring.prefix_tree import build_trees
 class T5Passes:
     network: T5
     batch_tokens: int
+    _prepared: set[tuple[int, ...]] = field(default_factory=set)
 
     def plan(self, continuations: Mapping[Tokens, Sequence[Tokens]]) -> list[Batch]:
         trees = [
@@ -27,11 +28,13 @@ class T5Passes:
             for context, own in continuations.items()
             for tree in build_trees((((START_TOKEN,), tokens) for tokens in own), MAX_TREE_POSITIONS, context)
         ]
-        return plan_batches(trees, self.batch_tokens, self.network.compute.layout.replicas)
+        return plan_batches(trees, self.batch_tokens, self.network.compute)
 
     def prepare(self, params: Params, batches: Sequence[Batch], run: Run) -> None:
-        for batch in {batch.shape: batch for batch in batches}.values():
-            self.states(params, batch, run)
+        for batch in batches:
+            if batch.shape not in self._prepared:
+                self.states(params, batch, run)
+                self._prepared.add(batch.shape)
 
     def states(
         self, params: Params, batch: Batch, run: Run

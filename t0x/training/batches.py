@@ -28,18 +28,22 @@ class Microbatch(NamedTuple):
     row_numbers: Int[Ids, " rows"]  # In the whole batch. They seed the dropout.
 
 
-def microbatch_size(settings: TrainSettings, layout: Layout) -> int:
-    """Rows over all replicas. By default, as many as divide the batch and stay within what suits a device."""
-    per_replica, rest = divmod(settings.batch_size, layout.replicas)
+def check_sizes(settings: TrainSettings, layout: Layout) -> None:
+    rest = settings.batch_size % layout.replicas
     if rest or (settings.microbatch_size or 0) % layout.replicas:
         name = "batch_size" if rest else "microbatch_size"
         raise T0xError(
             f"{settings.macro(name)} is {getattr(settings, name)}, but must be a multiple of {layout.replicas}, the "
             "number of ways in which MESH splits a batch."
         )
+
+
+def microbatch_size(settings: TrainSettings, layout: Layout, tokens: int) -> int:
+    """Rows over all replicas. By default, as many as divide the batch and give a replica no more than `tokens`."""
+    check_sizes(settings, layout)
     if settings.microbatch_size:
         return min(settings.microbatch_size, settings.batch_size)
-    tokens = 1024 if layout.platform == "cpu" else 8192
+    per_replica = settings.batch_size // layout.replicas
     limit = max(1, tokens // max(settings.task_feature_lengths.inputs, settings.task_feature_lengths.targets))
     return layout.replicas * max(size for size in range(1, limit + 1) if per_replica % size == 0)
 

@@ -16,6 +16,15 @@ class Chip(NamedTuple):
     cores: int = 1  # That a TPU slice's name counts for each device.
     has_bfloat16: bool = True
 
+    @property
+    def usable_share(self) -> float:
+        """On a GPU, what JAX takes unless XLA_PYTHON_CLIENT_MEM_FRACTION says otherwise. A TPU's runtime takes some."""
+        return 0.75 if self.platform == "gpu" else 0.9
+
+    @property
+    def usable_bytes(self) -> int:
+        return int(self.usable_share * self.gigabytes * 2**30)
+
 
 CHIPS = {
     "v3": Chip("tpu", "TPU v3", 16, 61.5),

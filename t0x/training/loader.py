@@ -16,6 +16,7 @@ from t0x.models.model import Config, Model
 from t0x.models.t5_config import T5Config
 from t0x.training import batches
 from t0x.training.settings import TrainSettings
+from t0x.training.strategy import choose_strategy
 
 
 class TrainingBatch(NamedTuple):
@@ -34,7 +35,7 @@ class Loader:
         self._settings, self._config, self.shape = settings, model.config, row_shape(model.config, settings)
         groups = model.layout.host_groups()
         self._speakers = [group[0] for group in groups]
-        self._microbatch_rows = batches.microbatch_size(settings, model.layout) // len(groups)
+        self._microbatch_rows = choose_strategy(model.config, model.layout, settings).microbatch_size // len(groups)
         self._count, self._per_stream = settings.batch_size // len(groups), settings.batch_size // len(streams)
         self._first = self._count * next(number for number, group in enumerate(groups) if jax.process_index() in group)
         needed = range(self._first // self._per_stream, (self._first + self._count - 1) // self._per_stream + 1)

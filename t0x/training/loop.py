@@ -18,7 +18,7 @@ from t0x.models.loading import layout_of, read_model
 from t0x.models.model import Model
 from t0x.models.model_dir import best_step, read_description, write_description
 from t0x.models.precision import resolve_dtype
-from t0x.training.batches import microbatch_size
+from t0x.training.batches import check_sizes
 from t0x.training.feed import Feed, open_feed, training_source
 from t0x.training.hardware import peak_flops
 from t0x.training.loader import Loader, TrainingBatch
@@ -38,7 +38,7 @@ def run_training(settings: TrainSettings, gin_config: str) -> TrainingSummary:
     """Starts the run, or continues it if its directory holds a checkpoint. Nothing is written until all is checked."""
     layout = layout_of(settings)
     resolve_dtype(settings.dtype)
-    microbatch_size(settings, layout)
+    check_sizes(settings, layout)
     directory = epath.Path(settings.model_dir).expanduser()
     with hosts.phase("opening the data"):
         source = training_source(settings)

@@ -31,7 +31,8 @@ def token_losses(
     z_loss: float,
 ) -> Float[Array, "rows positions"]:
     log_total = jax.nn.logsumexp(logits, axis=-1)
-    log_probability = jnp.take_along_axis(logits, labels[..., None], axis=-1)[..., 0] - log_total
+    # Not a gather, whose gradient would take passes of its own over the logits.
+    log_probability = jnp.sum(logits, axis=-1, where=labels[..., None] == jnp.arange(logits.shape[-1])) - log_total
     unlikelihood = -jnp.log(UNLIKELIHOOD_EPSILON - jnp.expm1(log_probability))
     return jnp.where(is_negative[:, None], unlikelihood, z_loss * log_total**2 - log_probability)
 

@@ -1,0 +1,75 @@
+"""How a step is computed on the devices at hand, where the settings leave that open. Results differ by rounding."""
+
+import os
+from typing import NamedTuple
+
+from t0x.models.compute import Attention, Compute, default_attention
+from t0x.models.layout import Layout
+from t0x.models.model import Config, count_weights
+from t0x.models.precision import resolve_dtype
+from t0x.models.t5_config import T5Config
+from t0x.training.batches import microbatch_size
+from t0x.training.settings import TrainSettings
+
+# Of a microbatch on one replica: the first that fits without rematerializing, or else the middle one.
+_TOKENS = {"cpu": [1024], "gpu": [16_384, 8192, 4096], "tpu": [8192]}
+_MOST_WEIGHTS_WITHOUT_REMATERIALIZING = 500_000_000  # Where the memory is not known.
+_MOST_LAYERS_UNROLLED = 12
+_SAFE_SHARE = 0.9  # Of a GPU's memory, since the estimate is rough.
+
+
+class Strategy(NamedTuple):
+    compute: Compute
+    microbatch_size: int  # Rows over all replicas.
+    lanes: int  # Microbatches that run at once.
+
+
+def choose_strategy(config: Config, layout: Layout, settings: TrainSettings) -> Strategy:
+    dtype = resolve_dtype(settings.dtype)
+    attention: Attention = settings.attention or default_attention(layout, dtype, config.head_dim)
+
+    def fits(rows: int) -> bool:
+        if layout.gpu_bytes is None:
+            return count_weights(config) <= _MOST_WEIGHTS_WITHOUT_REMATERIALIZING
+        return step_bytes(config, Compute(dtype, layout, attention), settings, rows) <= _SAFE_SHARE * layout.gpu_bytes
+
+    sizes = [microbatch_size(settings, layout, tokens) for tokens in _TOKENS[layout.platform]]
+    rows = next(filter(fits, sizes), sizes[len(sizes) // 2])
+    rematerialize = not fits(rows) if settings.rematerialize is None else settings.rematerialize
+    # XLA leaves a CPU's cores idle between small operations.
+    lanes = 2 if layout.platform == "cpu" and layout.mesh is None and settings.batch_size > rows else 1
+    # Blockwise attention pays on long rows, if two lanes leave no core idle.
+    if not settings.attention and lanes > 1 and (os.cpu_count() or 1) <= 4:
+        attention = "blocks" if settings.task_feature_lengths.inputs > 512 else "plain"
+    scan_layers = settings.scan_layers
+    if scan_layers is None:  # On CPUs and GPUs a loop runs much slower, and takes more memory.
+        layers = config.num_encoder_layers if isinstance(config, T5Config) else config.num_layers
+        scan_layers = layers > _MOST_LAYERS_UNROLLED and layout.platform == "tpu"
+    return Strategy(Compute(dtype, layout, attention, rematerialize, scan_layers), rows, lanes)
+
+
+def step_bytes(config: Config, compute: Compute, settings: TrainSettings, rows: int) -> int:
+    """About what a device holds if nothing is rematerialized: the weights, and what the gradient needs of each row."""
+    inputs, targets = settings.task_feature_lengths.inputs, settings.task_feature_lengths.targets
+    layout, size = compute.layout, 2 if compute.dtype == "bfloat16" else 4
+
+    def attention(queries: int, keys: int, is_fused: bool = compute.attention == "fused") -> int:
+        scores = 0 if is_fused else queries * keys * (4 + size)
+        return queries * config.emb_dim * (4 + size) + config.num_heads * (
+            2 * (queries + keys) * config.head_dim * size + scores
+        )
+
+    def mlp(length: int) -> int:
+        return length * (config.emb_dim * (4 + size) + (2 + config.gated) * config.mlp_dim * size)
+
+    if isinstance(config, T5Config):
+        decoder = attention(targets, targets, is_fused=False) + attention(targets, inputs) + mlp(targets)
+        row = (
+            config.num_encoder_layers * (attention(inputs, inputs) + mlp(inputs)) + config.num_decoder_layers * decoder
+        )
+    else:
+        row = config.num_layers * (attention(inputs + targets, inputs + targets) + mlp(inputs + targets))
+    row += targets * config.vocab_size * (4 + size)
+    # The weights and their gradient are split, but each device gathers the rounded weights and may keep them.
+    weights = count_weights(config) * (8 / layout.parts("embed") + size * (size < 4 or layout.parts("embed") > 1))
+    return int(weights + row * rows // layout.replicas)

@@ -1,0 +1,117 @@
+"""Checks that hold on any device. The other files expect a CPU's defaults; run this one on a GPU or a TPU as well."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import t0x
+from t0x.data.examples import Example
+from t0x.models.layout import make_layout
+from t0x.models.model import Model, network_for
+from t0x.training.loader import row_shape
+from t0x.training.settings import TrainSettings
+from t0x.training.step import Trainer
+from tests import slow_causal, slow_t5
+from tests.support import random_tokens, split_batch, tiny_model
+
+WAYS = [("float32", "plain"), ("float32", "fused"), ("bfloat16", "plain"), ("bfloat16", "fused")]
+TOLERANCES = {"float32": 2e-5, "bfloat16": 0.02}
+
+
+@pytest.fixture(scope="module")
+def t5():
+    """Heads of the real size, and weights small enough that rounding does not swing its attention."""
+    model = tiny_model(emb_dim=64, head_dim=64, mlp_dim=64, num_encoder_layers=1, num_decoder_layers=1)
+    params = jax.tree.map_with_path(lambda path, x: x / 4 if "query" in str(path) else x, model.params)
+    for stack in ("encoder", "decoder"):
+        params[stack]["relpos_bias"]["rel_embedding"] *= 8
+    return dataclasses.replace(model, params=params)
+
+
+@pytest.mark.parametrize(("dtype", "attention"), WAYS)
+def test_t5_scores_equal_the_slow_method(t5, dtype, attention):
+    generator = np.random.default_rng(0)
+    requests = [
+        (random_tokens(generator, n, n), [random_tokens(generator, 16, 12) for _ in range(3)])
+        for n in (500, 380, 129, 64, 63, 2, 1)
+    ]
+    scores = t0x.Scorer(t5, dtype, 2048, attention).score(requests)
+    expected = [slow_t5.log_likelihood(t5, context, choice) for context, choices in requests for choice in choices]
+    assert [score.log_likelihood for row in scores for score in row] == pytest.approx(expected, rel=TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_t5_generates_the_slow_methods_best_tokens(t5, dtype):
+    contexts = [random_tokens(np.random.default_rng(seed), 60) for seed in range(4)]
+    outputs = t0x.Scorer(t5, dtype).generate([(context, 8) for context in contexts], lambda _: False)
+    for context, tokens in zip(contexts, outputs, strict=True):
+        slow = slow_t5.log_probabilities(t5, context, tokens)
+        np.testing.assert_allclose(slow[range(8), tokens], slow.max(axis=1), rtol=TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_a_decoder_scores_and_generates_as_the_slow_method(tmp_path, dtype):
+    folder, generator = slow_causal.write_model("llama", tmp_path), np.random.default_rng(0)
+    scorer = t0x.Scorer(t0x.load_model(folder), dtype, 128)
+    contexts = [random_tokens(generator, 40, 10, 400) for _ in range(2)]
+    pairs = list(zip(contexts, scorer.generate([(context, 6) for context in contexts], lambda _: False), strict=True))
+    scores = [score for [score] in scorer.score([(context, [tokens]) for context, tokens in pairs])]
+    expected = [slow_causal.log_likelihood(folder, *pair) for pair in pairs]
+    assert [score.log_likelihood for score in scores] == pytest.approx(expected, rel=3 * TOLERANCES[dtype])
+    assert dtype == "bfloat16" or all(score.is_greedy for score in scores)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recorder:
+    """In place of the optimizer, it leaves the gradient where the weights were."""
+
+    def init(self, params):
+        return {}
+
+    def update(self, params, state, gradients, learning_rate):
+        return gradients, state
+
+
+def gradient(model, **settings):
+    """With dropout, over rows whose segments start, end and straddle in every way that blocks allow."""
+    generator = np.random.default_rng(0)
+    rows = [
+        [Example(random_tokens(generator, n, n, 9), random_tokens(generator, 20, 15, 9)) for n in row]
+        for row in [[400, 1, 111, 20], [128, 130, 64, 63, 215]]
+    ]
+    lengths = {"inputs": 600, "targets": 100}
+    own = TrainSettings(model_dir="", batch_size=2, microbatch_size=2, task_feature_lengths=lengths, **settings)
+    copy = dataclasses.replace(model, params=jax.tree.map(jax.numpy.array, model.params))
+    trainer = Trainer(copy, own.model_copy(update={"optimizer": Recorder()}))
+    trainer.step(split_batch(rows, row_shape(model.config, own), own), 1, 0.0)
+    return jax.device_get(trainer.state.params)
+
+
+def assert_near(found, expected, tolerance):
+    errors = jax.tree.map(lambda a, b: np.linalg.norm(a - b) / np.linalg.norm(b), found, expected)
+    assert all(error < tolerance for error in jax.tree.leaves(errors)), errors
+
+
+@pytest.fixture(scope="module")
+def on_the_cpu(t5):
+    """The plain gradient, which the other files check against hand-worked cases and T5X."""
+    layout = make_layout(devices=jax.devices("cpu")[:1])
+    params = jax.device_put(jax.device_get(t5.params), layout.sharding())
+    with jax.default_device(jax.devices("cpu")[0]):
+        return gradient(dataclasses.replace(t5, params=params, layout=layout), dtype="float32", attention="plain")
+
+
+@pytest.mark.parametrize(("dtype", "attention"), WAYS)
+def test_t5s_gradient_is_the_cpus_and_repeats_exactly(t5, on_the_cpu, dtype, attention):
+    first, second = (gradient(t5, dtype=dtype, attention=attention) for _ in range(2))
+    assert_near(first, on_the_cpu, 3 * TOLERANCES[dtype])
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def test_a_decoders_fused_gradient_is_the_plain_one(tmp_path):
+    config = t0x.load_model(slow_causal.write_model("llama", tmp_path)).config
+    config = dataclasses.replace(config, head_dim=16, num_layers=1)
+    model = Model("decoder", config, network_for(config).init(jax.random.key(0)))
+    assert_near(*(gradient(model, dtype="float32", attention=kind) for kind in ("fused", "plain")), 1e-4)
