@@ -35,7 +35,7 @@ class _Dense(Stage):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel = self.param("kernel", nn.initializers.normal(0.02), (x.shape[-1], self.features))
-        y = self.compute.project(x, kernel, self.axis)
+        y = self.compute.project(x, kernel, self.axis, is_added=self.axis is None)
         return y + self.param("bias", nn.initializers.zeros, (self.features,)) if self.has_bias else y
 
 

@@ -41,10 +41,17 @@ class Compute:
         return product(spec, self.precision, left, right, self.precision.stored)
 
     def project(
-        self, x: Float[Array, "rows length inputs"], kernel: Float[Array, "inputs outputs"], axis: str | None = None
+        self,
+        x: Float[Array, "rows length inputs"],
+        kernel: Float[Array, "inputs outputs"],
+        axis: str | None = None,
+        is_added: bool = False,
     ) -> Float[Array, "rows length outputs"]:
-        """`axis` is the logical axis of the outputs, if they are split."""
-        projected = self.stored_product("ti,io->to", x.reshape(-1, x.shape[-1]), kernel)
+        """`axis` is the logical axis of the outputs, if they are split.
+
+        What `is_added` straight to the residual stream stays in float32, so that the product can do the adding.
+        """
+        projected = (self.product if is_added else self.stored_product)("ti,io->to", x.reshape(-1, x.shape[-1]), kernel)
         return self.layout.constrain(projected.reshape(*x.shape[:-1], -1), "batch", None, axis)
 
     def embed(self, table: Float[Array, "vocab emb"], tokens: Array) -> Float[Array, "rows length emb"]:

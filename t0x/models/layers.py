@@ -50,7 +50,7 @@ class Mlp(Stage):
         names = ["wi_0", "wi_1"] if self.config.gated else ["wi"]
         projected = [project(x, Kernel(shape, name=name)(), "mlp") for name in names]
         hidden = activate(self.compute, self.config.activation, *projected, *([] if dropout is None else [dropout]))
-        return project(hidden, Kernel(shape[::-1], name="wo")())
+        return project(hidden, Kernel(shape[::-1], name="wo")(), is_added=dropout is None)
 
 
 class Attention(Stage):
@@ -84,7 +84,8 @@ class Attention(Stage):
                 attended, cache = attend_with_past(compute, queries, keys, values, bias, past, cache)
             else:
                 attended = _BY_TILES.get(type(bias), attend)(compute, queries, keys, values, bias)
-        return compute.project(attended.reshape(*x.shape[:2], -1), Kernel(shape[::-1], name="out")()), cache
+        out = Kernel(shape[::-1], name="out")()
+        return compute.project(attended.reshape(*x.shape[:2], -1), out, is_added=dropout is None), cache
 
 
 def folding_is_cheaper(stage: Stage, queries: int, keys: int) -> bool:

@@ -18,7 +18,7 @@ from t0x.models.attention import Cache
 from t0x.models.compute import Compute
 
 Params = dict[str, Any]  # Nested dicts of arrays; for T5, as in a T5X checkpoint.
-Run = Callable[..., Any]  # (stage, its weights, *its arguments, cache=) -> its result
+Run = Callable[..., Any]  # (stage, its weights, *its arguments, x=, cache=) -> its result
 Hidden = Float[jax.Array, "rows length emb"]
 
 
@@ -29,10 +29,13 @@ class Stage(nn.Module):
     compute: Compute
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnames="cache")
-def run_stage(stage: Stage, weights: Params, *arguments: Any, cache: Cache | None = None) -> Any:
-    """A cache is updated in place, so the one that was passed in is gone."""
-    return stage.apply({"params": weights}, *arguments, *([] if cache is None else [cache]))
+@functools.partial(jax.jit, static_argnums=0, donate_argnames=("x", "cache"))
+def run_stage(
+    stage: Stage, weights: Params, *arguments: Any, x: Hidden | None = None, cache: Cache | None = None
+) -> Any:
+    """A layer's `x` and cache are its first and last arguments. They are updated in place, so those passed are gone."""
+    first, last = ([] if given is None else [given] for given in (x, cache))
+    return stage.apply({"params": weights}, *first, *arguments, *last)
 
 
 def run_layers(
@@ -49,7 +52,7 @@ def run_layers(
 
     def apply(x: Hidden, own: tuple[Params, Any, Cache | None]) -> tuple[Hidden, Cache]:
         weights, dropout, cache = own
-        return run(layer, keep_split(weights), x, *shared, dropout, cache=cache)
+        return run(layer, keep_split(weights), *shared, dropout, x=x, cache=cache)
 
     def keep_split(weights: Params) -> Params:
         """Or the compiler may keep a whole stack's gradient whole on every device."""

@@ -76,8 +76,7 @@ class OutputLayer:
         states: Iterable[Float[np.ndarray, "positions emb"]],
     ) -> tuple[Float[np.ndarray, " queries"], Bool[np.ndarray, " queries"]]:
         """Each token's log-probability, and whether none is higher. `positions` is sorted."""
-        log_probabilities, is_top = np.empty(len(tokens)), np.empty(len(tokens), bool)
-        layout = self._network.compute.layout
+        layout, calls = self._network.compute.layout, []
         for number, hidden in enumerate(_in_chunks(states, self._chunk)):
             first, last = np.searchsorted(positions, [number * self._chunk, (number + 1) * self._chunk])
             for start in range(first, last, self._capacity):
@@ -85,8 +84,10 @@ class OutputLayer:
                 asked = np.stack([positions[part] - number * self._chunk, tokens[part]]).astype(np.int32)
                 padded = np.pad(asked, ((0, 0), (0, self._capacity - asked.shape[1])))
                 answers = self._programs.call(_look_up, self._network, weights, layout.place_rows(hidden), *padded)
-                log_probabilities[part], is_top[part] = (layout.to_host(answer)[: asked.shape[1]] for answer in answers)
-        return log_probabilities, is_top
+                calls.append((answers, asked.shape[1]))  # Read at the end, or a GPU would empty its queue meanwhile.
+        parts = [[layout.to_host(answer)[:count] for answer in answers] for answers, count in calls]
+        log_probabilities, is_top = map(np.concatenate, zip(*parts, strict=True))
+        return log_probabilities.astype(np.float64), is_top
 
 
 def _only(needed: Int[np.ndarray, " positions"], pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

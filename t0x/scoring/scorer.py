@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import itertools
 import math
 import time
@@ -45,6 +46,16 @@ class Passes(Protocol):
 
     def states(self, params: Params, batch: Any, run: Run) -> tuple[list[Hidden], Bool[np.ndarray, "rows positions"]]:
         """The last hidden states, in pieces along the rows, and which of them are positions of the batch's trees."""
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A plan is many small objects with no cycles. Python would search all its objects for some, as a GPU waits."""
+    with contextlib.ExitStack() as undo:
+        if gc.isenabled():
+            gc.disable()
+            undo.callback(gc.enable)
+        yield
 
 
 @dataclass
@@ -112,7 +123,8 @@ class Scorer:
             if self.model.layout.mesh is None:
                 self._compile(batches)
             trees = [tree for batch in batches for tree in batch.trees]
-            scores = self._output.score(self._output_weights, trees, self._states(batches, on_progress))
+            with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
+                scores = self._output.score(self._output_weights, trees, self._states(pool, batches, on_progress))
             return [[scores[tuple(context), tuple(choice)] for choice in choices] for context, choices in requests]
 
     def generate(
@@ -143,7 +155,8 @@ class Scorer:
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:
         started, compiled = time.perf_counter(), self._programs.seconds
-        yield
+        with _collector_paused():
+            yield
         compiling = self._programs.seconds - compiled
         self.timing = Timing(compiling, time.perf_counter() - started - compiling)
 
@@ -154,22 +167,26 @@ class Scorer:
             self._output.prepare(pool, self._output_weights)
             self._passes.prepare(params, batches, functools.partial(self._programs.prepare, pool, run_stage))
 
-    def _states(self, batches: Sequence[Any], on_progress: Progress) -> Iterator[Float[np.ndarray, "positions emb"]]:
+    def _states(
+        self, pool: ThreadPoolExecutor, batches: Sequence[Any], on_progress: Progress
+    ) -> Iterator[Float[np.ndarray, "positions emb"]]:
+        """The first batches start at once, before anything is asked of the result."""
         layout, done = self.model.layout, np.cumsum([batch.size for batch in batches])
         compute = functools.partial(
             self._passes.states, self._params, run=functools.partial(self._programs.call, run_stage)
         )
-        with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
 
-            def start(batch: Any) -> Callable[[], Any]:
-                # The devices of a mesh must be given programs in one order, so by one thread.
-                return functools.partial(tuple, compute(batch)) if layout.mesh else pool.submit(compute, batch).result
+        def start(batch: Any) -> Callable[[], Any]:
+            # The devices of a mesh must be given programs in one order, so by one thread.
+            return functools.partial(tuple, compute(batch)) if layout.mesh else pool.submit(compute, batch).result
 
-            upcoming = map(start, batches)
-            queue = deque(itertools.islice(upcoming, _BATCHES_IN_FLIGHT))
-            for number in range(len(batches)):
-                queue.extend(itertools.islice(upcoming, 1))
-                pieces, is_real = queue.popleft()()
-                hidden = np.concatenate([layout.to_host(piece) for piece in pieces], axis=1)[is_real]
-                on_progress(done[number] / done[-1])
-                yield hidden
+        def finish(number: int) -> np.ndarray:
+            queue.extend(itertools.islice(upcoming, 1))
+            pieces, is_real = queue.popleft()()
+            hidden = np.concatenate([layout.to_host(piece) for piece in pieces], axis=1)[is_real]
+            on_progress(done[number] / done[-1])
+            return hidden
+
+        upcoming = map(start, batches)
+        queue = deque(itertools.islice(upcoming, _BATCHES_IN_FLIGHT))
+        return map(finish, range(len(batches)))
