@@ -14,19 +14,20 @@ from jaxtyping import Float, Int
 
 from t0x.data.vocabulary import Tokens
 from t0x.errors import T0xError
-from t0x.models.attention import Past
+from t0x.models.attention import Cache, Past
 from t0x.models.batch import START_TOKEN, DecoderBatch, EncoderBatch
 from t0x.models.layout import Layout
 from t0x.models.model import Network
 from t0x.models.programs import Programs
 from t0x.models.stages import Params, run_stage
 from t0x.models.t5 import T5
-from t0x.scoring.planner import pack_rows, round_up
+from t0x.scoring.planner import call_size, pack_rows, round_up
 from t0x.scoring.prefix_tree import PrefixTree
 
-_SLOT_BYTES = 2 << 30  # The most that a replica's slots may take.
+_SLOT_BYTES = 2 << 30  # The most that a replica's slots may take; on a GPU, an eighth of its memory.
 _FEWEST_SLOTS = 2
-_SHORTEST_CACHE = 32
+_CHEAP_SLOTS = 64  # On an accelerator, a step with fewer takes as long.
+_HEADROOM = 32  # Positions by which a cache outgrows its deepest row.
 
 
 class Continuation(NamedTuple):
@@ -92,19 +93,18 @@ class Pool:
         cache_bytes = sum(x.nbytes for x in jax.tree.leaves(self._caches)) // self._shape.slots
         encoded_bytes = self._encoded.nbytes // self._shape.slots
         largest = max(cache_bytes * (len(row.decoded) + row.limit) + encoded_bytes * len(row.encoded) for row in rows)
-        most = max(_FEWEST_SLOTS, min(self._batch_tokens // 8, _SLOT_BYTES // largest))
+        room = (self._layout.gpu_bytes or 8 * _SLOT_BYTES) // 8
+        most = max(_FEWEST_SLOTS, min(self._batch_tokens // 8, room // largest))
         return self._layout.replicas << (most.bit_length() - 1)
 
     def admit(self, joining: Sequence[_Row]) -> None:
         """Makes room for the next step of every row, and reads the contexts of those that join."""
         everyone = [*self.rows, *joining]
-        per_replica = max(_FEWEST_SLOTS, -(-len(everyone) // self._layout.replicas))
-        deepest = max(len(row.decoded) for row in everyone)
         self._reshape(
             _Shape(
-                self._layout.replicas << (per_replica - 1).bit_length(),
-                _SHORTEST_CACHE if deepest <= _SHORTEST_CACHE else round_up(deepest),
-                round_up(max(len(row.encoded) for row in everyone)),
+                self._slots_for(len(everyone)),
+                self._depth_for(everyone),
+                round_up(max(len(row.encoded) for row in everyone), (16, 24)),
             )
         )
         self.rows |= zip(joining, sorted({*range(self._shape.slots)} - {*self.rows.values()}), strict=False)
@@ -146,12 +146,32 @@ class Pool:
             )
         return {row: int(best[slot]) for row, slot in self.rows.items()}
 
+    def _slots_for(self, rows: int) -> int:
+        """An empty pool is made to measure. One in use changes only by a power of two, since that copies its caches."""
+        replicas = self._layout.replicas
+        needed, now = -(-rows // replicas), self._shape.slots // replicas
+        if not self.rows:
+            return replicas * round_up(needed, (_FEWEST_SLOTS, 12, 20, 28))
+        fewest = round_up(needed, (_FEWEST_SLOTS if self._layout.platform == "cpu" else _CHEAP_SLOTS,))
+        return replicas * (now if needed <= now < 1.5 * fewest else fewest)
+
+    def _depth_for(self, rows: Sequence[_Row]) -> int:
+        deepest = max(len(row.decoded) for row in rows)
+        final = max(len(row.decoded) + row.limit - len(row.output) - 1 for row in rows)
+        wanted = round_up(min(final, max(deepest + _HEADROOM - 1, deepest * 5 // 4)), (32, 40, 48, 56))
+        return self._shape.depth if self.rows and deepest <= self._shape.depth < 2 * wanted else wanted
+
     def _reshape(self, shape: _Shape) -> None:
         if shape == self._shape:
             return
         kept = np.zeros(shape.slots, np.int32)
         kept[: len(self.rows)] = list(self.rows.values())
-        self._caches = jax.tree.map(lambda x: self._call(_take, (self._layout, shape.depth), x, kept), self._caches)
+        if self.rows:
+            for layer, cache in enumerate(self._caches):  # One by one, so that old and new are never both whole.
+                self._caches[layer] = Cache(*(self._call(_take, (self._layout, shape.depth), x, kept) for x in cache))
+        else:
+            self._caches.clear()
+            self._caches = self._network.empty_caches(shape.slots, shape.depth)
         if isinstance(self._network, T5):
             self._encoded = self._call(_take, (self._layout, shape.length), self._encoded, kept)
         self._shape, self.rows = shape, {row: slot for slot, row in enumerate(self.rows)}
@@ -160,7 +180,8 @@ class Pool:
         """The contexts end to end: each token, its segment, its place in it, where that ends, and its row's slot."""
         contexts = {id(tree := PrefixTree(row.encoded or tuple(row.decoded[:-1]))): (tree, row) for row in rows}
         trees = [tree for tree, _ in contexts.values() if tree.context]
-        for length, count, packed in pack_rows(trees, self._batch_tokens // 4, self._network.compute):
+        call_tokens = call_size(trees, self._batch_tokens, self._layout.replicas)
+        for length, count, packed in pack_rows(trees, call_tokens, self._network.compute):
             for start in range(0, len(packed), count):
                 fields = np.zeros((5, count, length), np.int32)
                 fields[3], fields[4] = np.arange(1, length + 1), self._shape.slots  # Padding goes to no slot.

@@ -15,6 +15,7 @@ MAX_TREE_POSITIONS = 512
 Row = list[PrefixTree]
 
 _ATTENTION_BREAK_EVEN = 2000  # The row length at which attention costs as much as the rest of a layer.
+_LENGTHS = (64, 192)
 _FUSED_ROW = 1024
 _NEW_SHAPE_PENALTY = 1.05  # A length not used yet must be this much cheaper, to pay for compiling it.
 _ROW_POSITIONS = 128  # Trees stop joining a row beyond this.
@@ -49,9 +50,7 @@ class Batch:
 def plan_batches(trees: Sequence[PrefixTree], batch_tokens: int, compute: Compute = Compute()) -> list[Batch]:
     """Per replica, an encoder call takes about `batch_tokens` tokens, and a decoder call a quarter as many."""
     replicas = compute.layout.replicas
-    # A small job gets smaller calls, or one call would be mostly padding, with none to run beside it.
-    share = sum(len(tree.context) for tree in trees) // (_FEWEST_CALLS * replicas)
-    call_tokens = min(batch_tokens, max(batch_tokens // 4, 1 << share.bit_length()))
+    call_tokens = call_size(trees, batch_tokens, replicas)
     return [
         batch
         for length, encoder_rows, rows in pack_rows(trees, call_tokens, compute)
@@ -59,19 +58,26 @@ def plan_batches(trees: Sequence[PrefixTree], batch_tokens: int, compute: Comput
     ]
 
 
+def call_size(trees: Sequence[PrefixTree], batch_tokens: int, replicas: int) -> int:
+    """A small job gets smaller calls, or one call would be mostly padding, with none to run beside it."""
+    share = sum(len(tree.context) for tree in trees) // (_FEWEST_CALLS * replicas)
+    return min(batch_tokens, max(batch_tokens // 4, 1 << share.bit_length()))
+
+
 @functools.cache
 def _ladder(*starts: int) -> list[int]:
     return sorted(start << power for start in starts for power in range(24))
 
 
-def round_up(length: int) -> int:
-    """To one of few lengths, so that few shapes are compiled."""
-    return _row_lengths(length)[0]
+def round_up(size: int, starts: tuple[int, ...] = _LENGTHS) -> int:
+    """To one of `starts` times a power of two, so that few shapes are compiled."""
+    ladder = _ladder(*starts)
+    return ladder[bisect.bisect_left(ladder, size)]
 
 
 def _row_lengths(shortest: int) -> list[int]:
     """The lengths worth trying for a row that holds `shortest` tokens: 64, 128, 192, 256, 384, 512, 768 and so on."""
-    ladder = _ladder(64, 192)
+    ladder = _ladder(*_LENGTHS)
     first = bisect.bisect_left(ladder, shortest)
     return ladder[first : first + 3]
 
@@ -128,9 +134,9 @@ def _group_rows(rows: list[Row], length: int, encoder_rows: int, decoder_positio
     rows = sorted(rows, key=_positions, reverse=True)
     start, previous = 0, 0
     # Sizes between the powers of two save padding, which pays for compiling them only on a long job.
-    ladder = _ladder(1, 3) if sum(map(_positions, rows)) > _LONG_JOB_CALLS * decoder_positions else _ladder(2)
+    starts = (1, 3) if sum(map(_positions, rows)) > _LONG_JOB_CALLS * decoder_positions else (2,)
     while start < len(rows):
-        positions = next(count for count in ladder if count >= _positions(rows[start]))
+        positions = round_up(_positions(rows[start]), starts)
         calls = min(max(1, decoder_positions // (encoder_rows * positions)), _ENCODER_CALLS)
         if positions != previous:  # Its shape is new in any case, so it need be no larger than the rows left.
             calls = min(calls, math.ceil((len(rows) - start) / encoder_rows))
