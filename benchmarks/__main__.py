@@ -83,7 +83,9 @@ class _Field:
         return self.turn(name, case, (items[:count], *rest))
 
     def turn(self, name, case, arguments):
-        return self.processes[name].submit(process.take_turn, case.job, arguments).result()
+        turn = self.processes[name].submit(process.take_turn, case.job, arguments).result()
+        print(f"  {name}: {turn['seconds']:.2f} s", file=sys.stderr, flush=True)
+        return turn
 
     def enter(self, name, case):
         if name not in self.processes:
