@@ -4,13 +4,16 @@ import dataclasses
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import t0x
 from t0x.data.examples import Example
 from t0x.models.layout import make_layout
 from t0x.models.model import Model, network_for
+from t0x.models.t5 import T5
 from t0x.training.loader import row_shape
+from t0x.training.objective import objective
 from t0x.training.settings import TrainSettings
 from t0x.training.step import Trainer
 from tests import slow_causal, slow_t5
@@ -115,3 +118,31 @@ def test_a_decoders_fused_gradient_is_the_plain_one(tmp_path):
     config = dataclasses.replace(config, head_dim=16, num_layers=1)
     model = Model("decoder", config, network_for(config).init(jax.random.key(0)))
     assert_near(*(gradient(model, dtype="float32", attention=kind) for kind in ("fused", "plain")), 1e-4)
+
+
+def test_steps_are_adafactors_on_each_batchs_own_gradient():
+    """Several layers, so that many weights have one shape, and wide enough for the second moments to be factored."""
+    model = tiny_model(emb_dim=128, head_dim=64, mlp_dim=256)
+    settings = TrainSettings(
+        model_dir="", batch_size=2, microbatch_size=1, dtype="float32", dropout_rate=0, z_loss=0,
+        task_feature_lengths={"inputs": 32, "targets": 8},
+    )  # fmt: skip
+    generator, adafactor = np.random.default_rng(0), optax.adafactor(0.01)
+
+    @jax.jit
+    def plain_step(params, state, batches):
+        def loss(params):
+            return sum(objective(params, T5(model.config), batch, jax.random.key(0), 0, 0)[0] for batch in batches)
+
+        updates, state = adafactor.update(gradients := jax.grad(loss)(params), state, params)
+        return optax.apply_updates(params, updates), state, optax.tree.norm(gradients)
+
+    start = jax.tree.map(np.array, model.params)
+    trainer = Trainer(dataclasses.replace(model, params=jax.tree.map(jax.numpy.array, start)), settings)
+    params, state = start, adafactor.init(start)
+    for step in (1, 2, 3):
+        rows = [[Example(random_tokens(generator, 32, 20), random_tokens(generator, 8, 4))] for _ in range(2)]
+        batches = split_batch(rows, row_shape(model.config, settings), settings)
+        params, state, norm = plain_step(params, state, batches)
+        assert trainer.step(batches, step, 0.01).gradient_norm == pytest.approx(float(norm), rel=0.01)
+    assert_near(*(optax.tree.sub(own, start) for own in (trainer.state.params, params)), 0.03)

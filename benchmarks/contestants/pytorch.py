@@ -12,8 +12,8 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Other sizes were no faster, on two cores or on an H100.
 SCORING_TOKENS = {"cpu": 1024, "cuda": 8192}[DEVICE]
 GENERATING_ROWS, GENERATING_TOKENS = {"cpu": 256, "cuda": 512}[DEVICE], 65_536
-TRAINING_ROWS, TRAINING_TOKENS = {"cpu": (8, 16_384), "cuda": (128, 6144)}[DEVICE]  # Or XL would not fit a GPU.
-BATCHES_PER_UPDATE = {"cpu": 3, "cuda": 24}[DEVICE]  # About as many tokens as in a step of t0x's.
+TRAINING_ROWS, TRAINING_TOKENS = {"cpu": (8, 16_384), "cuda": (128, 8192)}[DEVICE]  # Or XL would not fit a GPU.
+BATCHES_PER_UPDATE = {"cpu": 3, "cuda": 28}[DEVICE]  # About as many tokens as in a step of t0x's.
 
 
 def load(name, dtype):
@@ -34,11 +34,11 @@ def load(name, dtype):
     return model.to(DEVICE)
 
 
-def by_length(items, most_rows, most_tokens):
+def by_length(items, most_rows, most_tokens, added_length):
     """Batches, longest first. Sorting the whole job at once gives the least padding that sorting can."""
     waiting = sorted(items, key=lambda item: -len(item[0]))
     while waiting:
-        rows = min(most_rows, most_tokens // (len(waiting[0][0]) + 32))
+        rows = min(most_rows, most_tokens // (len(waiting[0][0]) + added_length))
         yield waiting[:rows]
         del waiting[:rows]
 
@@ -114,7 +114,7 @@ class Tuned:
     def generate(self, starts, eos):
         model, outputs = self.loaded(self.dtype), {}
         side = "right" if model.config.is_encoder_decoder else "left"
-        for batch in by_length(set(starts), GENERATING_ROWS, GENERATING_TOKENS):
+        for batch in by_length(set(starts), GENERATING_ROWS, GENERATING_TOKENS, 32):
             inputs = padded([context for context, _ in batch], -1, side)
             rows = model.generate(
                 input_ids=inputs.clamp(min=0), attention_mask=inputs >= 0, do_sample=False, eos_token_id=eos,
@@ -128,7 +128,7 @@ class Tuned:
         model = self.loaded(torch.float32).train()
         self.optimizer = self.optimizer or transformers.Adafactor(model.parameters(), lr=1e-3, relative_step=False)
         pairs = [(*pair, is_wrong) for x in examples for is_wrong, pair in enumerate((x[:2], x[2:])) if pair[1]]
-        for group in in_groups(list(by_length(pairs, TRAINING_ROWS, TRAINING_TOKENS)), BATCHES_PER_UPDATE):
+        for group in in_groups(list(by_length(pairs, TRAINING_ROWS, TRAINING_TOKENS, 128)), BATCHES_PER_UPDATE):
             for inputs, targets, is_wrong in (zip(*batch, strict=True) for batch in group):
                 inputs, labels = padded(inputs), padded(targets, -100)
                 read = model.prepare_decoder_input_ids_from_labels(labels)

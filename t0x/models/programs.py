@@ -15,7 +15,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "gpu": {
         "xla_gpu_enable_triton_gemm": False,  # Trying them is most of the time to compile, and cuBLAS is as fast.
         "xla_gpu_dot_merger_threshold_mb": 0,  # Merging copies the weights, and keeps sums out of the products.
-        "xla_gpu_enable_scatter_determinism_expander": True,  # Or an embedding's gradient would differ between runs.
+        "xla_gpu_exclude_nondeterministic_ops": True,  # No atomic sums, and no kernels chosen by timing them.
     },
 }
 

@@ -61,31 +61,32 @@ def add_gradient(
     return recipe.network.compute.layout.constrain_weights(optax.tree.add(total, gradients)), sums
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=(1, 2))
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def update(
     recipe: Recipe, state: TrainState, sums: list[Params], learning_rate: Array
-) -> tuple[TrainState, list[Params], Array, Array]:
-    """Also returns the sums emptied, the gradient's norm, and whether the new weights are finite."""
+) -> tuple[TrainState, Array, Array]:
+    """Also returns the gradient's norm, and whether the new weights are finite."""
     gradients = functools.reduce(optax.tree.add, sums)
     state = TrainState(*recipe.optimizer.update(state.params, state.optimizer, gradients, learning_rate))
-    state = jax.lax.optimization_barrier(state)  # Fused with a sum, the update would not be in place.
     is_finite = jnp.isfinite(sum(jnp.sum(weight * 0) for weight in jax.tree.leaves(state.params)))
-    state, sums = recipe.network.compute.layout.constrain_weights((state, optax.tree.zeros_like(sums)))
-    return state, sums, optax.tree.norm(gradients), is_finite
+    return recipe.network.compute.layout.constrain_weights(state), optax.tree.norm(gradients), is_finite
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def rounded(recipe: Recipe, params: Params) -> Params:
+def _rounded(recipe: Recipe, params: Params) -> Params:
     compute = recipe.network.compute
     return compute.layout.constrain_weights(round_kernels(params, compute.dtype))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _start(
-    recipe: Recipe, lanes: int, params: Params, optimizer: OptimizerState | None
-) -> tuple[OptimizerState, list[Params]]:
-    sums = [optax.tree.zeros_like(params) for _ in range(lanes)]
-    return recipe.network.compute.layout.constrain_weights((optimizer or recipe.optimizer.init(params), sums))
+@functools.partial(jax.jit, static_argnums=0)
+def _zeros(recipe: Recipe, params: Params) -> Params:
+    """In new arrays. On a GPU, XLA gives wrong results where one value fills several donated ones."""
+    return recipe.network.compute.layout.constrain_weights(optax.tree.zeros_like(params))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _start(recipe: Recipe, params: Params, optimizer: OptimizerState | None) -> OptimizerState:
+    return recipe.network.compute.layout.constrain_weights(optimizer or recipe.optimizer.init(params))
 
 
 class Trainer:
@@ -93,39 +94,46 @@ class Trainer:
 
     def __init__(self, model: Model, settings: TrainSettings) -> None:
         self._layout, self._seed = model.layout, np.uint32(settings.random_seed)
-        compute, _, lanes = choose_strategy(model.config, model.layout, settings)
+        compute, _, self._lanes = choose_strategy(model.config, model.layout, settings)
         self._recipe, self._programs = make_recipe(model.config, compute, settings), Programs()
-        optimizer, self._sums = _start(self._recipe, lanes, model.params, model.optimizer_state)
-        self.state = TrainState(model.params, optimizer)
-
-    @functools.cached_property
-    def _params(self) -> Params:
-        """Rounded once for all the microbatches of a step."""
-        is_exact = self._recipe.network.compute.dtype == "float32"
-        return self.state.params if is_exact else self._programs.call(rounded, self._recipe, self.state.params)
+        self.state = TrainState(model.params, _start(self._recipe, model.params, model.optimizer_state))
+        self._widths: set[int] = set()
 
     def compile(self, microbatches: Sequence[Microbatch]) -> None:
         """Prepares for any shape that is new."""
+        new = {width: batch for batch in microbatches if (width := batch.labels.shape[1]) not in self._widths}
+        if not new:
+            return
+        params, zeros = self._rounded(), self._programs.call(_zeros, self._recipe, self.state.params)
         with self._programs.compiling() as pool:
-            for batch in {batch.labels.shape: batch for batch in microbatches}.values():
-                arguments = self._params, self._layout.place_own_rows(batch), self._seed, np.uint32(0)
-                self._programs.prepare(pool, add_gradient, self._recipe, self._sums[0], *arguments)
-            self._programs.prepare(pool, update, self._recipe, self.state, self._sums, np.float32(0))
+            self._programs.prepare(pool, update, self._recipe, self.state, [zeros] * self._lanes, np.float32(0))
+            for batch in map(self._layout.place_own_rows, new.values()):
+                self._programs.prepare(pool, add_gradient, self._recipe, zeros, params, batch, self._seed, np.uint32(0))
+        self._widths |= new.keys()
 
     def step(self, microbatches: Sequence[Microbatch], number: int, learning_rate: float) -> StepFigures:
-        def run_lane(lane: int) -> list[LossSums]:
-            sums = []
-            for batch in microbatches[lane :: len(self._sums)]:
-                arguments = self._params, self._layout.place_own_rows(batch), self._seed, np.uint32(number)
-                self._sums[lane], own = self._programs.call(add_gradient, self._recipe, self._sums[lane], *arguments)
-                sums.append(jax.block_until_ready(own) if len(self._sums) > 1 else own)  # Lanes are threads.
-            return sums
+        totals, losses = zip(*self._gradients(microbatches, np.uint32(number)), strict=True)
+        self.state, norm, is_finite = self._programs.call(
+            update, self._recipe, self.state, list(totals), np.float32(learning_rate)
+        )
+        sums = jax.device_get([own for lane in losses for own in lane])
+        loss, unlikelihood = (math.fsum(column) for column in zip(*sums, strict=True))
+        return StepFigures(loss, unlikelihood, float(norm), bool(is_finite))
+
+    def _gradients(self, microbatches: Sequence[Microbatch], step: np.uint32) -> list[tuple[Params, list[LossSums]]]:
+        params = self._rounded()
+
+        def run_lane(lane: int) -> tuple[Params, list[LossSums]]:
+            total, sums = self._programs.call(_zeros, self._recipe, self.state.params), []
+            for batch in map(self._layout.place_own_rows, microbatches[lane :: self._lanes]):
+                total, own = self._programs.call(add_gradient, self._recipe, total, params, batch, self._seed, step)
+                sums.append(jax.block_until_ready(own) if self._lanes > 1 else own)  # A GPU's queue is kept full.
+            return total, sums
 
         with ThreadPoolExecutor() as pool:
-            sums = [own for lane in pool.map(run_lane, range(len(self._sums))) for own in lane]
-        del self._params
-        self.state, self._sums, norm, is_finite = self._programs.call(
-            update, self._recipe, self.state, self._sums, np.float32(learning_rate)
-        )
-        loss, unlikelihood = (math.fsum(column) for column in zip(*jax.device_get(sums), strict=True))
-        return StepFigures(loss, unlikelihood, float(norm), bool(is_finite))
+            return list(pool.map(run_lane, range(self._lanes)))
+
+    def _rounded(self) -> Params:
+        """Once for all the microbatches of a step."""
+        is_exact = self._recipe.network.compute.dtype == "float32"
+        return self.state.params if is_exact else self._programs.call(_rounded, self._recipe, self.state.params)
