@@ -70,17 +70,24 @@ class _Field:
         # A GPU holds the training state of one contestant at a time.
         for heat in [[name] for name in names] if self.flags.random and case.job == "train" else [names]:
             entered = [name for name in heat if self.enter(name, case)]
-            turns |= {name: [self.warm_up(name, case, *work.arguments)] for name in entered}
-            for _, name in itertools.product(range(self.flags.repeats), entered):
+            turns |= {name: [first] for name in entered if (first := self.warm_up(name, case, *work.arguments))}
+            for _, name in itertools.product(range(self.flags.repeats), filter(turns.get, entered)):
                 turns[name].append(self.turn(name, case, work.arguments))
             if heat != names:
                 self.stack.close()
         return turns
 
     def warm_up(self, name, case, items, *rest):
-        """Those that compile need to meet the shapes that they will be timed on."""
-        count = 64 if name == "torch.compile" else None if (name, case.job) == ("t0x", "train") else 4
-        return self.turn(name, case, (items[:count], *rest))
+        """Those that compile need to meet the shapes that they will be timed on. On a GPU, all do."""
+        needs_all = self.flags.random or (name, case.job) == ("t0x", "train")
+        count = None if needs_all else 64 if name == "torch.compile" else 4
+        try:
+            return self.turn(name, case, (items[:count], *rest))
+        except RuntimeError as error:  # Such as a GPU's memory running out.
+            if name == "t0x":
+                raise
+            print(f"Left out: {name}: {error}", flush=True)
+            return None
 
     def turn(self, name, case, arguments):
         turn = self.processes[name].submit(process.take_turn, case.job, arguments).result()

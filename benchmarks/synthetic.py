@@ -14,7 +14,7 @@ from t0x.models.model import Model
 from t0x.models.t5 import T5
 from t0x.models.t5_config import T5Config
 
-ROWS = {"training": 2250, "rank": 4000, "generate": 1000}
+ROWS = {"rank": 4000, "generate": 1000, "training": 1500}
 VOCABULARY = 32_000  # At T5's own size, loading would fetch its vocabulary.
 
 

@@ -10,7 +10,7 @@ from t0x.data.examples import Example
 from t0x.data.packing import RowShape
 from t0x.models.compute import Compute
 from t0x.models.dropout import draw_dropout
-from t0x.models.precision import DTYPES, Precision, product
+from t0x.models.precision import DTYPES, Precision, look_up, product
 from t0x.models.t5 import T5
 from t0x.training.objective import objective
 from t0x.training.settings import TrainSettings
@@ -126,6 +126,12 @@ def test_products_have_einsums_gradient(dtype, tolerance, spec, shapes):
     ours = jax.grad(lambda a, b: jnp.sin(product(spec, Precision(dtype, on_cpu=True), a, b)).sum(), (0, 1))(left, right)
     theirs = jax.grad(lambda a, b: jnp.sin(jnp.einsum(spec, a, b)).sum(), (0, 1))(left, right)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=tolerance * np.abs(b).max()), ours, theirs)
+
+
+def test_a_gpus_look_up_has_the_gradient_of_indexing():
+    table, tokens = jax.random.normal(jax.random.key(0), (7, 4)), jnp.array([[1, 6, 1], [0, 1, 3]])
+    ours = jax.grad(lambda x: jnp.sin(look_up(Precision("float32", on_cpu=False), x, tokens)).sum())(table)
+    assert_close(ours, jax.grad(lambda x: jnp.sin(x[tokens]).sum())(table))
 
 
 def test_bfloat16_trains_at_sizes_that_need_the_cpus_real_kernels():

@@ -82,7 +82,7 @@ def attend_with_past(
     weights, total = _exponentials(scores.reshape(rows, heads, count, -1) + bias)
     by_part = jnp.split(weights.reshape(scores.shape), [cached], axis=-1)
     old, new = (compute.product("bgqk,bgkd->bgqd", own, part.values) for own, part in zip(by_part, parts, strict=True))
-    store = jax.vmap(lambda row, slots, x: row.at[:, slots].set(x.astype(row.dtype), mode="drop"))
+    store = jax.vmap(lambda row, slots, x: row.at[:, slots].set(x.astype(row.dtype), mode="drop", unique_indices=True))
     after_reading = 0 * old[:, :, :count]  # XLA copies the whole cache unless the write must wait for the reads.
     stored = (store(kept, past.slots, x + after_reading) for kept, x in zip(cache, parts[1], strict=True))
     updated = Cache(*(compute.layout.constrain(x, "batch", "heads") for x in stored))

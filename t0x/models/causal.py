@@ -66,7 +66,7 @@ class CausalStart(Stage):
         mask = fused_bias(self.compute, allowed) if self.compute.attention == "fused" and not past else masked(allowed)
         if config.rope is None:
             positions = self.param("positions", initial, (config.max_positions, config.emb_dim))
-            return x + self.compute.layout.constrain(positions)[batch.depths], mask, None
+            return x + self.compute.embed(positions, jnp.asarray(batch.depths)), mask, None
         angles = batch.depths[:, :, None, None] * config.rope.frequencies(config.head_dim)
         return x, mask, (jnp.cos(angles), jnp.sin(angles))
 

@@ -7,7 +7,7 @@ from jax import Array
 from jaxtyping import Float
 
 from t0x.models.layout import Layout
-from t0x.models.precision import Precision, nvidia_generation, product
+from t0x.models.precision import Precision, look_up, nvidia_generation, product
 
 Attention = Literal["plain", "blocks", "fused"]  # `blocks` is for T5's encoder on a CPU, and `fused` for accelerators.
 
@@ -55,7 +55,9 @@ class Compute:
         return self.layout.constrain(projected.reshape(*x.shape[:-1], -1), "batch", None, axis)
 
     def embed(self, table: Float[Array, "vocab emb"], tokens: Array) -> Float[Array, "rows length emb"]:
-        return self.layout.constrain(self.layout.constrain(table, "vocab")[tokens], "batch")
+        table = self.layout.constrain(table, "vocab")
+        rows = look_up(self.precision, table, tokens) if self.layout.platform == "gpu" else table[tokens]
+        return self.layout.constrain(rows, "batch")
 
     def logits(self, hidden: Float[Array, "positions emb"], kernel: Array, is_embedding: bool) -> Array:
         logits = self.product("pe,ve->pv" if is_embedding else "pe,ev->pv", hidden, kernel)

@@ -101,3 +101,18 @@ def _transposed(x: Float[Array, "*batch rows columns"]) -> Float[Array, "*batch 
 
 
 product.defvjp(_forward, _backward)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def look_up(precision: Precision, table: Float[Array, "vocab emb"], tokens: Array) -> Float[Array, "*tokens emb"]:
+    """`table[tokens]`, with a product for its gradient. To scatter repeatably, a GPU would sort every element."""
+    return table[tokens]
+
+
+def _look_up_backward(precision: Precision, saved: Any, cotangent: Array) -> tuple[Array, None]:
+    table, tokens = saved
+    one_hot = jax.nn.one_hot(tokens.ravel(), len(table))
+    return _einsum("tv,te->ve", precision, one_hot, cotangent.reshape(tokens.size, -1), table.dtype), None
+
+
+look_up.defvjp(lambda _, table, tokens: (table[tokens], (table, tokens)), _look_up_backward)

@@ -213,9 +213,8 @@ def _scatter(
     slots: Int[Array, "rows length"],
     places: Int[Array, "rows length"],
 ) -> Array:
-    return _split_by_slot(
-        layout, x.at[slots, ..., places, :].set(jnp.moveaxis(values, -2, 1).astype(x.dtype), mode="drop")
-    )
+    values = jnp.moveaxis(values, -2, 1).astype(x.dtype)
+    return _split_by_slot(layout, x.at[slots, ..., places, :].set(values, mode="drop", unique_indices=True))
 
 
 @functools.partial(jax.jit, static_argnums=0)
