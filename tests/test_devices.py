@@ -17,7 +17,7 @@ from t0x.training.objective import objective
 from t0x.training.settings import TrainSettings
 from t0x.training.step import Trainer
 from tests import slow_causal, slow_t5
-from tests.support import random_tokens, split_batch, tiny_model
+from tests.support import TINY, random_tokens, split_batch, tiny_model
 
 WAYS = [("float32", "plain"), ("float32", "fused"), ("bfloat16", "plain"), ("bfloat16", "fused")]
 TOLERANCES = {"float32": 2e-5, "bfloat16": 0.02}
@@ -121,8 +121,12 @@ def test_a_decoders_fused_gradient_is_the_plain_one(tmp_path):
 
 
 def test_steps_are_adafactors_on_each_batchs_own_gradient():
-    """Several layers, so that many weights have one shape, and wide enough for the second moments to be factored."""
-    model = tiny_model(emb_dim=128, head_dim=64, mlp_dim=256)
+    """Many weights of one shape, wide enough for their moments to be factored.
+
+    They are fresh: where attention is saturated, Adafactor blows rounding errors up into whole steps.
+    """
+    config = dataclasses.replace(TINY, emb_dim=128, head_dim=64, mlp_dim=256)
+    model = Model("fresh", config, T5(config).init(jax.random.key(0)))
     settings = TrainSettings(
         model_dir="", batch_size=2, microbatch_size=1, dtype="float32", dropout_rate=0, z_loss=0,
         task_feature_lengths={"inputs": 32, "targets": 8},
@@ -144,5 +148,5 @@ def test_steps_are_adafactors_on_each_batchs_own_gradient():
         rows = [[Example(random_tokens(generator, 32, 20), random_tokens(generator, 8, 4))] for _ in range(2)]
         batches = split_batch(rows, row_shape(model.config, settings), settings)
         params, state, norm = plain_step(params, state, batches)
-        assert trainer.step(batches, step, 0.01).gradient_norm == pytest.approx(float(norm), rel=0.01)
-    assert_near(*(optax.tree.sub(own, start) for own in (trainer.state.params, params)), 0.03)
+        assert trainer.step(batches, step, 0.01).gradient_norm == pytest.approx(float(norm), rel=1e-4)
+    assert_near(*(optax.tree.sub(own, start) for own in (trainer.state.params, params)), 2e-3)
