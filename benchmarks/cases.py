@@ -9,6 +9,8 @@ _PYTORCH = ("PyTorch",)
 _SUITE = {"tasks": "t0_eval_score_eval"}
 _ARC = {"tasks": "ai2_arc/ARC-Easy", "cloze": True}
 _GENERATE = {"method": "generate", "input_eos": True, "task_feature_lengths": {"targets": 32}}
+_TRAIN = {"gin": "experiments/t0_small.gin"}
+_FLIPPED = _TRAIN | {"mixture_or_task_name": "flipped_train", "task_feature_lengths": {"inputs": 512, "targets": 128}}
 
 
 class Case(NamedTuple):
@@ -59,11 +61,8 @@ CASES = {
         (*_PYTORCH, "CTranslate2"),
         "openai-community/gpt2",  # The other decoder ends most answers at once.
     ),
-    "training": Case({"gin": "experiments/t0_small.gin", "train_steps": 3}, (*_PYTORCH, "T5X")),
-    "flipped_training": Case(
-        {"gin": "experiments/t0_small.gin", "train_steps": 2, "mixture_or_task_name": "flipped_train"}
-        | {"task_feature_lengths": {"inputs": 512, "targets": 128}},
-        (*_PYTORCH, "T5X"),
-    ),
+    "training": Case(_TRAIN | {"train_steps": 3}, (*_PYTORCH, "T5X")),
+    "flipped_training": Case(_FLIPPED | {"train_steps": 2}, (*_PYTORCH, "T5X")),
+    "flipped_unpacked": Case(_FLIPPED | {"train_steps": 1, "pack": False, "batch_size": 48}, _PYTORCH),
     "10000_rows": Case({"tasks": "rotten_tomatoes", "split": "train", "limit": 1000}),
 }

@@ -71,7 +71,7 @@ def for_training(name, data_dir, macros):
     with tempfile.TemporaryDirectory() as folder:
         link_training_data(data_dir, folder)
         stream = open_feed(settings, Source(folder)).streams(model)[0]
-        packer = Packer(stream, RowShape(settings.task_feature_lengths))
+        packer = Packer(stream, RowShape(settings.task_feature_lengths), pack=settings.pack)
         examples = [example for _ in range(settings.train_steps * settings.batch_size) for example in packer.next_row()]
     return training_work(model.config, examples, macros)
 

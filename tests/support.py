@@ -42,7 +42,7 @@ def split_batch(rows, shape, settings):
     size, laid_out = batches.microbatch_size(settings, Layout(), 1024), batches.lay_out(rows, 0, shape, settings)
     examples = [example for row in rows for example in row]
     denominator = batches.denominator(settings, len(examples), sum(len(example.targets) for example in examples))
-    return batches.split(laid_out, size, batches.label_counts(laid_out, size), shape, denominator)
+    return batches.split(laid_out, size, batches.row_sizes(laid_out), shape, settings, denominator)
 
 
 def read_lines(path):

@@ -69,6 +69,14 @@ def test_microbatches_give_the_whole_batchs_gradient_with_dropout_on():
     assert_close(*(loss_and_gradient(batches, T5(SHALLOW.config), 0.3) for batches in (whole, parts)))
 
 
+def test_short_rows_are_trimmed_and_gathered_and_give_the_same_gradient():
+    rows = packed_rows([[500], [130]] + [[n] for n in range(3, 63, 2)])
+    whole, parts = (split(rows, settings(rows, 512, pack=False, microbatch_size=size)) for size in (32, None))
+    assert [batch.inputs.tokens.shape for batch in whole] == [(32, 512)]
+    assert [batch.inputs.tokens.shape for batch in parts] == [(2, 512), *[(8, 64)] * 4]
+    assert_close(*(loss_and_gradient(batches, T5(SHALLOW.config), 0.3) for batches in (whole, parts)))
+
+
 @pytest.mark.parametrize("kind", ["blocks", "fused"])
 def test_attention_by_blocks_equals_plain_attention(kind):
     rows = packed_rows([[400, 1, 111, 100], [128, 130, 382]])

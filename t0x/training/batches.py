@@ -15,7 +15,14 @@ from t0x.models.batch import START_TOKEN, DecoderBatch, EncoderBatch, Ids, empty
 from t0x.models.layout import Layout
 from t0x.training.settings import TrainSettings
 
-_POSITIONS = (64, 96, 128, 256, 512)  # Few, because each is compiled.
+_POSITIONS = (64, 96, 128, 256, 512)
+
+
+class Size(NamedTuple):
+    """Of a row."""
+
+    labels: int
+    tokens: int
 
 
 class Microbatch(NamedTuple):
@@ -49,7 +56,7 @@ def microbatch_size(settings: TrainSettings, layout: Layout, tokens: int) -> int
 
 
 def lay_out(rows: Sequence[PackedRow], first_number: int, shape: RowShape, settings: TrainSettings) -> Microbatch:
-    """All the rows at full width, those with the most labels first, and with no denominator in their weights yet.
+    """All the rows at full width, the largest first, and with no denominator in their weights yet.
 
     A row's wrong-label examples make a twin row, numbered after the whole batch.
     """
@@ -59,31 +66,54 @@ def lay_out(rows: Sequence[PackedRow], first_number: int, shape: RowShape, setti
             numbered[number] = twin
     batch = empty_microbatch(len(numbered), shape, shape.lengths.targets)
     per_example = settings.loss_normalizing_factor == "AVERAGE_PER_SEQUENCE"
-    for slot, number in enumerate(sorted(numbered, key=lambda n: -sum(len(e.targets) for e in numbered[n]))):
+
+    def rounded_size(number: int) -> Size:
+        tokens, labels, *_ = map(sum, zip(*map(shape.sizes, numbered[number]), strict=True))
+        return _rounded(Size(labels, tokens), shape, settings)
+
+    for slot, number in enumerate(sorted(numbered, key=rounded_size, reverse=True)):
         batch.row_numbers[slot], batch.is_negative[slot] = number, number >= settings.batch_size
         weight = settings.unlikelihood_weight if number >= settings.batch_size else 1
         _fill_row(batch, slot, numbered[number], shape, weight, per_example)
     return batch
 
 
-def label_counts(laid_out: Microbatch, size: int) -> list[int]:
-    """The most labels in a row of each microbatch."""
-    return list(np.count_nonzero(laid_out.weights[::size], axis=1).tolist())
+def row_sizes(laid_out: Microbatch) -> list[Size]:
+    tokens = (laid_out.inputs if laid_out.inputs.tokens.size else laid_out.targets).segments
+    counts = (np.count_nonzero(x, axis=1).tolist() for x in (laid_out.weights, tokens))
+    return list(map(Size, *counts))
 
 
 def split(
-    laid_out: Microbatch, size: int, counts: Sequence[int], shape: RowShape, denominator: float
+    laid_out: Microbatch, rows: int, sizes: Sequence[Size], shape: RowShape, settings: TrainSettings, denominator: float
 ) -> list[Microbatch]:
-    """A microbatch for each of `counts`. Targets fill their rows far less than inputs do, so their padding is cut."""
-    microbatches = []
-    for number, count in enumerate(counts):
-        positions = min(next((width for width in _POSITIONS if width >= count), math.inf), shape.lengths.targets)
-        batch = empty_microbatch(size, shape, int(positions))
+    """Microbatches with their padding cut. `sizes` is the room that each row needs."""
+    microbatches, start = [], 0
+    while start < len(sizes):
+        # Short rows go several times as many to a microbatch, in no more memory, if there are enough to fill some.
+        for times in (4, 2, 1):
+            size = _rounded(Size(*map(max, zip(*sizes[start : start + rows * times], strict=True))), shape, settings)
+            fits = times * size.tokens <= shape.length and times * size.labels <= shape.lengths.targets
+            if fits and not settings.microbatch_size and len(sizes) >= 4 * rows * times:
+                break
+        batch = empty_microbatch(rows * times, shape, size.labels, size.tokens)
         for part, whole in zip(jax.tree.leaves(batch), jax.tree.leaves(laid_out), strict=True):
-            own = whole[(slice(number * size, (number + 1) * size), *map(slice, part.shape[1:]))]
+            own = whole[(slice(start, start + len(part)), *map(slice, part.shape[1:]))]
             part[: len(own)] = own
         microbatches.append(batch._replace(weights=batch.weights / np.float32(denominator)))
+        start += rows * times
     return microbatches
+
+
+def _rounded(size: Size, shape: RowShape, settings: TrainSettings) -> Size:
+    """Up to one of few sizes, because each is compiled."""
+    widths, lengths = [*_POSITIONS], [128 * math.ceil(shape.length * quarters / 4 / 128) for quarters in (1, 2, 3)]
+    if not settings.pack:
+        widths, lengths = [32, *widths], [64, *lengths]
+    return Size(
+        min([shape.lengths.targets, *(width for width in widths if width >= size.labels)]),
+        min([shape.length, *(length for length in lengths if length >= size.tokens)]),
+    )
 
 
 def denominator(settings: TrainSettings, examples: int, target_tokens: int) -> float:
@@ -98,11 +128,12 @@ def denominator(settings: TrainSettings, examples: int, target_tokens: int) -> f
     return factor or 1.0
 
 
-def empty_microbatch(rows: int, shape: RowShape, positions: int) -> Any:
+def empty_microbatch(rows: int, shape: RowShape, positions: int, length: int | None = None) -> Any:
     """A `Microbatch` of NumPy arrays, all padding."""
+    length = length or shape.length
     return Microbatch(
-        EncoderBatch(*empty_encoder_batch(rows, 0 if shape.joined else shape.length)),
-        DecoderBatch(*empty_decoder_batch(rows, shape.length if shape.joined else positions)),
+        EncoderBatch(*empty_encoder_batch(rows, 0 if shape.joined else length)),
+        DecoderBatch(*empty_decoder_batch(rows, length if shape.joined else positions)),
         *(np.zeros((rows, positions), dtype) for dtype in (np.int32, np.int32, np.float32)),
         *(np.zeros(rows, dtype) for dtype in (bool, np.int32)),
     )

@@ -47,12 +47,13 @@ class Loader:
     def next_batch(self) -> TrainingBatch:
         laid_out, totals, self._states = (self._upcoming or self._pool.submit(self._prepare)).result()
         self._upcoming = self._pool.submit(self._prepare)
-        # All hosts must run the same programs, so they agree on the number and widths of the microbatches.
-        reports = hosts.gather([batches.label_counts(laid_out, self._microbatch_rows), totals])
-        counts = list(map(max, itertools.zip_longest(*(report[0] for report in reports), fillvalue=0)))
+        # All hosts must run the same programs, so they agree on the number and shapes of the microbatches.
+        reports = hosts.gather([batches.row_sizes(laid_out), totals])
+        by_row = itertools.zip_longest(*(report[0] for report in reports), fillvalue=(0, 0))
+        sizes = [batches.Size(*map(max, zip(*row, strict=True))) for row in by_row]
         totals = sum((Counter(reports[host][1]) for host in self._speakers), Counter())
         denominator = batches.denominator(self._settings, totals["examples"], totals["target_tokens"])
-        microbatches = batches.split(laid_out, self._microbatch_rows, counts, self.shape, denominator)
+        microbatches = batches.split(laid_out, self._microbatch_rows, sizes, self.shape, self._settings, denominator)
         return TrainingBatch(microbatches, totals)
 
     def _prepare(self) -> tuple[batches.Microbatch, dict[str, int], list[tuple[int, Any]]]:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -97,19 +97,20 @@ class Trainer:
         compute, _, self._lanes = choose_strategy(model.config, model.layout, settings)
         self._recipe, self._programs = make_recipe(model.config, compute, settings), Programs()
         self.state = TrainState(model.params, _start(self._recipe, model.params, model.optimizer_state))
-        self._widths: set[int] = set()
+        self._shapes: set[tuple[Any, ...]] = set()
 
     def compile(self, microbatches: Sequence[Microbatch]) -> None:
         """Prepares for any shape that is new."""
-        new = {width: batch for batch in microbatches if (width := batch.labels.shape[1]) not in self._widths}
+        by_shape = {tuple(x.shape for x in jax.tree.leaves(batch)): batch for batch in microbatches}
+        new = [batch for shape, batch in by_shape.items() if shape not in self._shapes]
         if not new:
             return
         params, zeros = self._rounded(), self._programs.call(_zeros, self._recipe, self.state.params)
         with self._programs.compiling() as pool:
             self._programs.prepare(pool, update, self._recipe, self.state, [zeros] * self._lanes, np.float32(0))
-            for batch in map(self._layout.place_own_rows, new.values()):
+            for batch in map(self._layout.place_own_rows, new):
                 self._programs.prepare(pool, add_gradient, self._recipe, zeros, params, batch, self._seed, np.uint32(0))
-        self._widths |= new.keys()
+        self._shapes |= by_shape.keys()
 
     def step(self, microbatches: Sequence[Microbatch], number: int, learning_rate: float) -> StepFigures:
         totals, losses = zip(*self._gradients(microbatches, np.uint32(number)), strict=True)
