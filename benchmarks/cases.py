@@ -15,7 +15,7 @@ _FLIPPED = _TRAIN | {"mixture_or_task_name": "flipped_train", "task_feature_leng
 
 class Case(NamedTuple):
     settings: dict  # Of the evaluation; or for training, the macros.
-    peers: tuple = (*_PYTORCH, "torch.compile")
+    peers: tuple = (*_PYTORCH, "torch.compile", "CTranslate2")
     model: str = SMALL
 
     @property

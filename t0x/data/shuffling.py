@@ -7,7 +7,11 @@ _ROUNDS = 6
 
 def hash_to_int(*parts: object) -> int:
     """64 bits that depend on `parts` alone, in every process and Python version."""
-    return int.from_bytes(hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest())
+    return _hash("/".join(map(str, parts)))
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
 def permute(index: int, size: int, key: str) -> int:
@@ -17,7 +21,7 @@ def permute(index: int, size: int, key: str) -> int:
     while True:
         left, right = index >> half, index & mask
         for number in range(_ROUNDS):
-            left, right = right, left ^ (hash_to_int(key, number, right) & mask)
+            left, right = right, left ^ (_hash(f"{key}/{number}/{right}") & mask)
         index = left << half | right
         if index < size:
             return index

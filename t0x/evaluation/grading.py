@@ -30,6 +30,7 @@ from t0x.scoring.scorer import Scorer, Timing
 log = logging.getLogger(__name__)
 
 CALLS_PER_PART = 256  # Enough to pack well, and few enough that memory stays flat and a kill loses little.
+_LEAST_TOKENS = 100  # That a row counts for, since a short one takes nearly as much memory.
 
 
 class Item(NamedTuple):
@@ -118,7 +119,8 @@ def _in_parts(all_items: Iterator[Item], tokens: int) -> Iterator[tuple[list[Ite
             own, size = [], 0
         own.append(item)
         pairs = item.posed.pairs
-        size += sum(map(len, {pair.context for pair in pairs})) + sum(len(pair.continuation) for pair in pairs)
+        length = sum(map(len, {pair.context for pair in pairs})) + sum(len(pair.continuation) for pair in pairs)
+        size += max(length, _LEAST_TOKENS)
     yield own, True
 
 

@@ -105,7 +105,12 @@ class Template:
     def _compiled(self) -> tuple[jinja2.Template, jinja2.Template | None]:
         # A textual edit, as in promptsource, so that the cut binds to the same operand.
         source = self.jinja.replace("}}", " | cut_long_field }}") if self.from_p3 else self.jinja
-        build = ENVIRONMENT.from_string if self.is_trusted else compile_metered
+
+        def build(source: str) -> jinja2.Template:
+            compiled = ENVIRONMENT.from_string(source) if self.is_trusted else compile_metered(source)
+            compiled.globals = dict(compiled.globals)  # Each rendering copies them, which from a ChainMap is slow.
+            return compiled
+
         return self._checked(lambda: (build(source), build(self.answer_choices) if self.answer_choices else None))
 
     def _checked(self, parse: Callable[[], T]) -> T:
