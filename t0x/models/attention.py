@@ -42,8 +42,7 @@ def masked(allowed: Bool[Array, "rows queries keys"], bias: Array | float = 0.0)
 
 
 def same_segment(queries: Int[Ids, "rows queries"], keys: Int[Ids, "rows keys"]) -> Bool[Array, "rows queries keys"]:
-    """Padding attends to nothing."""
-    return jnp.equal(queries[:, :, None], keys[:, None, :]) & jnp.greater(queries[:, :, None], 0)
+    return jnp.equal(queries[:, :, None], keys[:, None, :])
 
 
 def ancestors(subtree_ends: Int[Ids, "rows positions"], past: Past | None) -> Bool[Array, "rows queries keys"]:

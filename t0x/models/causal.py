@@ -16,7 +16,7 @@ from t0x.models.attention import Bias, Cache, Heads, Past, ancestors, attend, at
 from t0x.models.batch import DecoderBatch, empty_decoder_batch
 from t0x.models.causal_config import CausalConfig
 from t0x.models.compute import Compute
-from t0x.models.fused_attention import FusedBias, attend_fused, fused_bias
+from t0x.models.fused_attention import FusedBias, along_branches, attend_fused
 from t0x.models.stages import Hidden, Params, Run, Stage, init_stage, layer_names, run_layers, run_stage
 
 Rotation = tuple[Float[Array, "rows positions 1 half_dim"], ...]  # Cosines and sines.
@@ -61,9 +61,9 @@ class CausalStart(Stage):
     def __call__(self, batch: DecoderBatch, past: Past | None) -> tuple[Hidden, Bias | FusedBias, Rotation | None]:
         config, initial = self.config, nn.initializers.normal(0.02)
         table = self.param("tokens", initial, (config.vocab_size, config.emb_dim))
-        x, allowed = self.compute.embed(table, jnp.asarray(batch.tokens)), ancestors(batch.subtree_ends, past)
-        # With no past, as in training, each tree is one branch, so a position's ancestors are contiguous.
-        mask = fused_bias(self.compute, allowed) if self.compute.attention == "fused" and not past else masked(allowed)
+        x = self.compute.embed(table, jnp.asarray(batch.tokens))
+        is_fused = self.compute.attention == "fused" and not past  # Only training has no past.
+        mask = along_branches(self.compute, batch) if is_fused else masked(ancestors(batch.subtree_ends, past))
         if config.rope is None:
             positions = self.param("positions", initial, (config.max_positions, config.emb_dim))
             return x + self.compute.embed(positions, jnp.asarray(batch.depths)), mask, None

@@ -12,12 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.experimental import pallas as pl
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Int
 
 from t0x.errors import T0xError
 from t0x.models import attention_kernels as kernels
 from t0x.models.attention import Heads
+from t0x.models.batch import DecoderBatch, Ids
 from t0x.models.compute import Compute
+
+_FAR = 2**24  # Past any position.
 
 Span = tuple[Float[Array, "rows length 1"], Float[Array, "rows length 1"]]  # Starts and ends.
 
@@ -33,20 +36,34 @@ def block_size(platform: str) -> int:
     return 64 if platform == "gpu" else 128
 
 
-def fused_bias(
+def within_segments(
     compute: Compute,
-    allowed: Bool[Array, "rows queries keys"],
+    queries: Int[Ids, "rows queries"],
+    keys: Int[Ids, "rows keys"],
     tiles: Float[Array, "offsets heads block block"] | None = None,
 ) -> FusedBias:
-    """The keys that a query sees must be contiguous, and so must the queries that see a key."""
-    size = block_size(compute.layout.platform)
+    """Segments ascend along a row, and padding comes last."""
 
-    def span(axis: int) -> Span:
-        index, length = jax.lax.broadcasted_iota(jnp.float32, allowed.shape, axis), allowed.shape[axis]
-        starts, ends = jnp.where(allowed, index, length).min(axis), jnp.where(allowed, index + 1, 0).max(axis)
-        return _in_blocks(starts[..., None], size, length), _in_blocks(ends[..., None], size)
+    def span(own: Ids, other: Ids) -> Span:
+        ascending = jnp.where(other > 0, other, jnp.iinfo(other.dtype).max)
+        search = jax.vmap(functools.partial(jnp.searchsorted, method="scan_unrolled"))
+        return _span(compute, search(ascending, own), search(ascending, own + 1))
 
-    return FusedBias(None if tiles is None else tiles.swapaxes(0, 1) * kernels.LOG2_E, span(2), span(1))
+    return FusedBias(
+        None if tiles is None else tiles.swapaxes(0, 1) * kernels.LOG2_E, span(queries, keys), span(keys, queries)
+    )
+
+
+def along_branches(compute: Compute, batch: DecoderBatch) -> FusedBias:
+    """For trees of one branch each, as in training, where a position's ancestors are contiguous."""
+    index = jnp.broadcast_to(jnp.arange(batch.depths.shape[1]), batch.depths.shape)
+    return FusedBias(None, _span(compute, index - batch.depths, index + 1), _span(compute, index, batch.subtree_ends))
+
+
+def _span(compute: Compute, starts: Int[Ids, "rows length"], ends: Int[Ids, "rows length"]) -> Span:
+    """An empty one runs backwards, so that it takes its block no further."""
+    starts, ends = (_in_blocks(jnp.float32(x)[..., None], block_size(compute.layout.platform)) for x in (starts, ends))
+    return jnp.where(starts < ends, starts, _FAR), jnp.where(starts < ends, ends, 0)
 
 
 def attend_fused(compute: Compute, queries: Heads, keys: Heads, values: Heads, bias: FusedBias) -> Heads:
@@ -63,8 +80,8 @@ def attend_fused(compute: Compute, queries: Heads, keys: Heads, values: Heads, b
     return attend(*padded, bias)[:, : queries.shape[1]]
 
 
-def _in_blocks(x: Float[Array, "rows length ..."], size: int, value: int = 0) -> Float[Array, "rows padded ..."]:
-    return jnp.pad(x, [(0, 0), (0, -x.shape[1] % size), *[(0, 0)] * (x.ndim - 2)], constant_values=value)
+def _in_blocks(x: Float[Array, "rows length ..."], size: int) -> Float[Array, "rows padded ..."]:
+    return jnp.pad(x, [(0, 0), (0, -x.shape[1] % size), *[(0, 0)] * (x.ndim - 2)])
 
 
 class _Operand(NamedTuple):

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from t0x.models.attention import Bias, Past, ancestors, masked, same_segment
 from t0x.models.batch import DecoderBatch, Ids
 from t0x.models.block_attention import BLOCK, block_bias
-from t0x.models.fused_attention import block_size, fused_bias
+from t0x.models.fused_attention import block_size, within_segments
 from t0x.models.layers import AnyBias
 from t0x.models.stages import Stage
 
@@ -35,7 +35,7 @@ class PositionBias(Stage):
         length, kind = segments.shape[1], self.compute.attention
         if kind == "fused":
             tiles = self._tiles(block_size(self.compute.layout.platform))
-            return fused_bias(self.compute, same_segment(segments, segments), tiles)
+            return within_segments(self.compute, segments, segments, tiles)
         if kind == "blocks" and length > BLOCK and not length % BLOCK:
             return block_bias(self._tiles(BLOCK), jnp.asarray(segments))
         return self._split(masked(same_segment(segments, segments), self._square(length)))

@@ -15,7 +15,7 @@ from t0x.models.attention import Bias, Cache, Past, empty_cache, masked, same_se
 from t0x.models.batch import DecoderBatch, EncoderBatch, Ids, empty_decoder_batch, empty_encoder_batch
 from t0x.models.compute import Compute
 from t0x.models.dropout import Dropout, Masks
-from t0x.models.fused_attention import fused_bias
+from t0x.models.fused_attention import within_segments
 from t0x.models.layers import AnyBias, Attention, Kernel, Mlp, Norm, drop, folding_is_cheaper
 from t0x.models.position_bias import PositionBias
 from t0x.models.stages import Hidden, Params, Run, Stage, init_stage, layer_names, run_layers, run_stage
@@ -53,14 +53,11 @@ class DecoderStart(Stage):
     ) -> tuple[Hidden, Bias, AnyBias]:
         x = Embedder(self.config, self.compute, name="token_embedder")(batch.tokens)
         self_bias = PositionBias(self.config, self.compute, name="relpos_bias").decoder(batch, past)
-        allowed = same_segment(batch.segments, input_segments)
-        will_fold = not dropout and folding_is_cheaper(self, *allowed.shape[1:])
-        is_fused = self.compute.attention == "fused" and not will_fold
-        return (
-            drop(x, dropout.get("first")),
-            self_bias,
-            fused_bias(self.compute, allowed) if is_fused else masked(allowed),
-        )
+        x, segments = drop(x, dropout.get("first")), (batch.segments, input_segments)
+        will_fold = not dropout and folding_is_cheaper(self, x.shape[1], input_segments.shape[1])
+        if self.compute.attention == "fused" and not will_fold:
+            return x, self_bias, within_segments(self.compute, *segments)
+        return x, self_bias, masked(same_segment(*segments))
 
 
 class DecoderLayer(Stage):
