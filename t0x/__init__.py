@@ -25,7 +25,7 @@ __all__ = [
     "Scorer", "T0xError", "check_prompts", "compare", "convert", "evaluate", "find_contamination", "finetune",
     "load_model", "load_results", "plan", "score_choices",
 ]  # fmt: skip
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 keep_freed_memory()
 os.environ.setdefault("EPATH_USE_TF", "0")  # Or a gs:// path would import TensorFlow.

@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 
 import jax
 import numpy as np
@@ -142,3 +143,23 @@ def test_bfloat16_at_sizes_that_need_the_cpus_real_kernels(heads, batch_tokens):
     starts = [(random_tokens(generator, 90), 3) for _ in range(6)]
     outputs = [scorer.generate(starts, lambda _: False) for scorer in (rounded, exact)]
     assert sum(a == b for a, b in zip(*outputs, strict=True)) >= 4
+
+
+def test_scoring_leaves_the_collector_on_and_no_arrays_for_it(scorer):
+    """It is paused during a call, so an array caught in a cycle would stay in memory until the end."""
+    requests = random_requests(0, 30)
+
+    def work():
+        scorer.score(requests)
+        scorer.generate([(context, 3) for context, _ in requests[:2]], lambda _: False)
+
+    work()
+    assert gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        before = len(jax.live_arrays())
+        work()
+        assert (len(jax.live_arrays()), gc.isenabled()) == (before, False)
+    finally:
+        gc.enable()

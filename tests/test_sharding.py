@@ -9,6 +9,7 @@ import pytest
 
 import t0x
 from t0x.data.packing import RowShape
+from t0x.gin_config import resolve
 from t0x.models.compute import Compute
 from t0x.models.layout import Layout, make_layout
 from t0x.models.model import weight_shapes
@@ -16,7 +17,9 @@ from t0x.models.t5 import T5
 from t0x.settings import FeatureLengths
 from t0x.training.batches import empty_microbatch
 from t0x.training.optimizer import Adafactor
+from t0x.training.settings import TrainSettings
 from t0x.training.step import Recipe, add_gradient
+from t0x.training.strategy import choose_strategy, step_bytes
 from tests import slow_causal
 from tests.on_devices import outcome
 from tests.support import ROOT, TINY, tiny_model, write_huggingface
@@ -132,3 +135,20 @@ def test_flops_are_those_that_xla_counts():
 
     counted = jax.jit(forward).lower(model.params).cost_analysis()["flops"]
     assert forward_flops(model.config, 64, 64) == pytest.approx(counted, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("size", "gigabytes", "rows", "rematerialize"),
+    [("large", 80, 16, False), ("xl", 80, 8, False), ("xl", 141, 16, False), ("xl", 40, 8, True)],
+)
+def test_a_gpu_takes_the_largest_microbatch_that_fits(size, gigabytes, rows, rematerialize):
+    settings = resolve(
+        TrainSettings,
+        [f"models/t5_1_1_{size}.gin"],
+        overrides={"model_dir": "", "batch_size": 128, "dtype": "bfloat16"},
+    )
+    layout = Layout(target="gpu", target_bytes=int(0.75 * gigabytes * 2**30))
+    compute, found, _ = choose_strategy(settings.architecture, layout, settings)
+    assert (found, compute.rematerialize, compute.attention) == (rows, rematerialize, "fused")
+    if (size, rows) == ("xl", 8):  # The peak that JAX reported on an H100.
+        assert step_bytes(settings.architecture, compute, settings, rows) == pytest.approx(52.6e9, rel=0.05)

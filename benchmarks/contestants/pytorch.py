@@ -12,8 +12,8 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Other sizes were no faster, on two cores or on an H100.
 SCORING_TOKENS = {"cpu": 1024, "cuda": 8192}[DEVICE]
 GENERATING_ROWS, GENERATING_TOKENS = {"cpu": 256, "cuda": 512}[DEVICE], 65_536
-TRAINING_ROWS, TRAINING_TOKENS = {"cpu": (8, 16_384), "cuda": (128, 8192)}[DEVICE]  # Or XL would not fit a GPU.
-BATCHES_PER_UPDATE = {"cpu": 3, "cuda": 28}[DEVICE]  # About as many tokens as in a step of t0x's.
+TRAINING_ROWS, TRAINING_TOKENS = {"cpu": (8, 2048), "cuda": (128, 4096)}[DEVICE]  # Twice that overflows 80 GB for XL.
+BATCHES_PER_UPDATE = {"cpu": 4, "cuda": 56}[DEVICE]  # About as many tokens as in a step of t0x's.
 
 
 def load(name, dtype):
@@ -148,6 +148,7 @@ class Tuned:
 
 class Compiled(Tuned):
     def loaded(self, dtype):
+        torch._dynamo.config.recompile_limit = 64  # Past it, blocks would run uncompiled.
         if self.model is None:
             for stack in (super().loaded(dtype).encoder, self.model.decoder):
                 for block in stack.block:  # Blocks share their programs, so this compiles far sooner than the whole.

@@ -35,11 +35,14 @@ def _look_up(
 
 
 class OutputLayer:
-    """Answers queries, each a position and a token, in calls of `chunk` positions."""
+    """Answers queries, each a position and a token, in calls of up to `most` positions on each replica."""
 
-    def __init__(self, network: Network, programs: Programs, chunk: int) -> None:
-        self._network, self._chunk, self._capacity = network, chunk, chunk * _QUERIES_PER_POSITION
-        self._programs = programs
+    def __init__(self, network: Network, programs: Programs, most: int, trees: Sequence[PrefixTree]) -> None:
+        self._network, self._programs, self._trees = network, programs, trees
+        replicas = network.compute.layout.replicas
+        is_small = 0 < sum(map(len, trees)) <= most // 4 * replicas
+        self._chunk = (most // 4 if is_small else most) * replicas
+        self._capacity = self._chunk * _QUERIES_PER_POSITION
 
     def prepare(self, pool: ThreadPoolExecutor, weights: Array) -> None:
         hidden = np.zeros((self._chunk, self._network.config.emb_dim), np.float32)
@@ -47,10 +50,10 @@ class OutputLayer:
         self._programs.prepare(pool, _look_up, self._network, weights, hidden, queries, queries)
 
     def score(
-        self, weights: Array, trees: Sequence[PrefixTree], states: Iterable[Float[np.ndarray, "positions emb"]]
+        self, weights: Array, states: Iterable[Float[np.ndarray, "positions emb"]]
     ) -> dict[tuple[Tokens, Tokens], Score]:
         """Scores by context and continuation. `states` has the trees' positions in order, in pieces of any size."""
-        if not trees:
+        if not (trees := self._trees):
             return {}
         pairs = [(tree.context or prefix, continuation) for tree in trees for prefix, continuation in tree.paths]
         lengths = np.array([len(continuation) for _, continuation in pairs])

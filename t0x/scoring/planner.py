@@ -15,8 +15,8 @@ MAX_TREE_POSITIONS = 512
 Row = list[PrefixTree]
 
 _ATTENTION_BREAK_EVEN = 2000  # The row length at which attention costs as much as the rest of a layer.
-_LENGTHS = (64, 192)
-_FUSED_ROW = 1024
+_LENGTHS = (64, 192)  # Of rows, times any power of two.
+_FUSED_ROW = 1024  # Longer rows pack no better, and the decoder's own attention grows with them.
 _NEW_SHAPE_PENALTY = 1.05  # A length not used yet must be this much cheaper, to pay for compiling it.
 _ROW_POSITIONS = 128  # Trees stop joining a row beyond this.
 _LONG_JOB_CALLS = 4

@@ -83,12 +83,11 @@ class Scorer:
         self.batch_tokens = batch_tokens or (1024 if model.layout.platform == "cpu" else 8192)
         attention = attention or default_attention(model.layout, self.dtype, model.config.head_dim)
         self._network = network = network_for(model.config, Compute(self.dtype, model.layout, attention))
-        positions = max(1, self.batch_tokens // 4)
+        self._positions = positions = max(1, self.batch_tokens // 4)
         self._passes: Passes = (
             CausalPasses(network, positions) if isinstance(network, Causal) else T5Passes(network, self.batch_tokens)
         )
         self._programs = Programs()
-        self._output = OutputLayer(network, self._programs, positions * model.layout.replicas)
         self.use(model)
 
     def use(self, model: Model) -> None:
@@ -120,11 +119,12 @@ class Scorer:
                 self._check(number, context, *own)
                 continuations[tuple(context)] += map(tuple, own)
             batches = self._passes.plan(continuations)
-            if self.model.layout.mesh is None:
-                self._compile(batches)
             trees = [tree for batch in batches for tree in batch.trees]
+            output = OutputLayer(self._network, self._programs, self._positions, trees)
+            if self.model.layout.mesh is None:
+                self._compile(batches, output)
             with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
-                scores = self._output.score(self._output_weights, trees, self._states(pool, batches, on_progress))
+                scores = output.score(self._output_weights, self._states(pool, batches, on_progress))
             return [[scores[tuple(context), tuple(choice)] for choice in choices] for context, choices in requests]
 
     def generate(
@@ -160,11 +160,11 @@ class Scorer:
         compiling = self._programs.seconds - compiled
         self.timing = Timing(compiling, time.perf_counter() - started - compiling)
 
-    def _compile(self, batches: Sequence[Any]) -> None:
+    def _compile(self, batches: Sequence[Any], output: OutputLayer) -> None:
         """All at once. On a mesh, a stage has to wait for the one before, to learn how its inputs are split."""
         params = self._params
         with self._programs.compiling() as pool:
-            self._output.prepare(pool, self._output_weights)
+            output.prepare(pool, self._output_weights)
             self._passes.prepare(params, batches, functools.partial(self._programs.prepare, pool, run_stage))
 
     def _states(
