@@ -79,10 +79,9 @@ class _Field:
 
     def warm_up(self, name, case, items, *rest):
         """Those that compile need to meet the shapes that they will be timed on. On a GPU, all do."""
-        needs_all = self.flags.random or (name, case.job) == ("t0x", "train")
-        count = None if needs_all else 64 if name == "torch.compile" else 4
+        needs_all = self.flags.random or name == "torch.compile" or (name, case.job) == ("t0x", "train")
         try:
-            return self.turn(name, case, (items[:count], *rest))
+            return self.turn(name, case, (items if needs_all else items[:4], *rest))
         except RuntimeError as error:  # Such as a GPU's memory running out.
             if name == "t0x":
                 raise
