@@ -69,8 +69,8 @@ def scan(corpus, data_dir):
 def lm_eval(texts, data_dir):
     """The scan alone, of texts that are already in memory."""
     from t0x.contamination.fields import examples_of
-    from t0x.data.mixtures import find_tasks
-    from t0x.data.sources import Source, require_tasks
+    from t0x.tasks.mixtures import find_tasks
+    from t0x.tasks.splits import Source, require_tasks
 
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         from lm_eval.decontamination import janitor as module

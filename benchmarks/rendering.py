@@ -8,9 +8,9 @@ import time
 
 from benchmarks.cases import CASES
 from benchmarks.workloads import link_training_data, training_settings
-from t0x.data.sources import Source
-from t0x.models.loading import read_model
-from t0x.training.feed import open_feed
+from t0x.checkpoints.loading import read_model
+from t0x.tasks.splits import Source
+from t0x.training.pipeline.feed import open_feed
 
 PEER_SHARE = 10
 

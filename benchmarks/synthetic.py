@@ -7,12 +7,12 @@ import numpy as np
 
 from benchmarks.cases import Work
 from benchmarks.workloads import scoring_work, training_settings, training_work
-from t0x.data.examples import Example
-from t0x.data.vocabulary import Vocabulary, t5_vocabulary_file
-from t0x.models.export import write_huggingface
+from t0x.checkpoints.export import write_huggingface
 from t0x.models.model import Model
 from t0x.models.t5 import T5
 from t0x.models.t5_config import T5Config
+from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
+from t0x.training.pipeline.examples import Example
 
 ROWS = {"rank": 4000, "generate": 1000, "training": 1500}
 VOCABULARY = 32_000  # At T5's own size, loading would fetch its vocabulary.

@@ -5,18 +5,18 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.cases import Work
-from t0x.data.catalog import Role, datasets_with
-from t0x.data.packing import Packer, RowShape
-from t0x.data.sources import Source
+from t0x.checkpoints.loading import read_model
+from t0x.config.resolving import resolve
 from t0x.evaluation.exam import prepare_exam
 from t0x.evaluation.grading import as_requests, items
 from t0x.evaluation.settings import EvalSettings
-from t0x.gin_config import resolve
-from t0x.models.flops import forward_flops, training_flops
-from t0x.models.loading import read_model
 from t0x.models.t5_config import T5Config
 from t0x.scoring.prefix_tree import count_positions
-from t0x.training.feed import open_feed
+from t0x.tasks.catalog import Role, datasets_with
+from t0x.tasks.splits import Source
+from t0x.training.pipeline.feed import open_feed
+from t0x.training.pipeline.flops import forward_flops, training_flops
+from t0x.training.pipeline.packing import Packer, RowShape
 from t0x.training.settings import TrainSettings
 
 
@@ -33,7 +33,7 @@ def for_evaluation(name, data_dir, options):
     """What `t0x eval` would ask the model."""
     settings = EvalSettings(model=name, data_dir=data_dir, skip_missing=True, **options)
     model = read_model(name, settings, None)
-    asked = list(items(prepare_exam(settings), model.encoding(settings.task_feature_lengths, settings.input_eos)))
+    asked = list(items(prepare_exam(settings), model.encoding(settings)))
     if settings.method == "generate":
         starts = [(item.posed.pairs[0].context, item.posed.limit) for item in asked]
         return Work((starts, model.vocabulary.eos), len(asked), None)

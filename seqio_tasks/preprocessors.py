@@ -7,10 +7,10 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
-from t0x.data.encoding import T5Encoding
-from t0x.data.vocabulary import SENTINEL_PATTERN, Vocabulary
 from t0x.prompts.template import Prompt
 from t0x.settings import FeatureLengths
+from t0x.tokens.encoding import T5Encoding
+from t0x.tokens.vocabulary import SENTINEL_PATTERN, Vocabulary
 
 NEGATIVE = "negative_"
 

@@ -9,18 +9,18 @@ import seqio
 from seqio_tasks import metrics
 from seqio_tasks.preprocessors import NEGATIVE, shorten_instances, space_out_sentinels, trim_and_append_eos
 from seqio_tasks.source import PromptSource, RankSource, current_source
-from t0x.data.dataset_tasks import tasks_of, variants_of
-from t0x.data.encoding import T5Encoding
-from t0x.data.mixtures import MAX_EXAMPLES, MIXTURES, catalog_tasks, mixture_tasks, training_rate
-from t0x.data.own import own_dataset
-from t0x.data.own_task import Reading
-from t0x.data.sources import require_tasks
-from t0x.data.tasks import SCORE_EVAL, Task
-from t0x.data.vocabulary import Vocabulary, t5_vocabulary_file
 from t0x.evaluation.text_metrics import text_metrics
 from t0x.prompts.flipping import SENTINELS
 from t0x.prompts.p3 import p3
 from t0x.settings import FeatureLengths
+from t0x.tasks.dataset_tasks import tasks_of, variants_of
+from t0x.tasks.mixtures import MAX_EXAMPLES, MIXTURES, catalog_tasks, mixture_tasks, training_rate
+from t0x.tasks.own import own_dataset
+from t0x.tasks.own_task import Reading
+from t0x.tasks.splits import require_tasks
+from t0x.tasks.task import SCORE_EVAL, Task
+from t0x.tokens.encoding import T5Encoding
+from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 
 
 class CatalogTask(seqio.Task):

@@ -10,12 +10,12 @@ import seqio
 import tensorflow as tf
 
 from seqio_tasks.preprocessors import NEGATIVE
-from t0x.data.encoding import Encoding, shortened
-from t0x.data.mixing import visit
-from t0x.data.sources import Source, TaskRows, require_tasks
-from t0x.data.tasks import Task, as_text
-from t0x.evaluation.questions import Invalid, Question, ask
 from t0x.prompts.template import Prompt
+from t0x.tasks.questions import Invalid, Question, ask
+from t0x.tasks.splits import Source, TaskRows, require_tasks
+from t0x.tasks.task import Task, as_text
+from t0x.tokens.encoding import Encoding, shortened
+from t0x.training.pipeline.mixing import visit
 
 _TEXT, _TEXTS = tf.TensorSpec([], tf.string), tf.TensorSpec([None], tf.string)
 _source = functools.cache(Source)

@@ -5,19 +5,19 @@ import os
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from t0x.allocator import keep_freed_memory
 from t0x.errors import T0xError
-from t0x.quiet import root_logger_kept
+from t0x.runtime.allocator import keep_freed_memory
+from t0x.runtime.quiet import root_logger_kept
 
 if TYPE_CHECKING:
+    from t0x.checkpoints.export import convert
+    from t0x.checkpoints.loading import load_model
     from t0x.contamination.check import find_contamination
     from t0x.evaluation.checking import check_prompts
     from t0x.evaluation.choices import score_choices
     from t0x.evaluation.evaluate import evaluate
     from t0x.evaluation.results import load_results
     from t0x.finetuning import finetune, plan
-    from t0x.models.export import convert
-    from t0x.models.loading import load_model
     from t0x.reports.report import compare
     from t0x.scoring.scorer import Scorer
 
@@ -39,10 +39,10 @@ _HOMES = {
     "compare": "t0x.reports.report",
     "find_contamination": "t0x.contamination.check",
     "plan": "t0x.finetuning",
-    "convert": "t0x.models.export",
+    "convert": "t0x.checkpoints.export",
     "evaluate": "t0x.evaluation.evaluate",
     "finetune": "t0x.finetuning",
-    "load_model": "t0x.models.loading",
+    "load_model": "t0x.checkpoints.loading",
     "load_results": "t0x.evaluation.results",
     "score_choices": "t0x.evaluation.choices",
 }

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from t0x.gin_config import operative_config, resolve
+from t0x.config.resolving import operative_config, resolve
 from t0x.planning.plan import Plan, make_plan
-from t0x.quiet import quietly, restored
+from t0x.runtime.quiet import quietly, restored
 from t0x.training.loop import run_training
 from t0x.training.settings import TrainSettings
 from t0x.training.summary import TrainingSummary

@@ -13,16 +13,16 @@ from lm_eval.models.utils import normalize_gen_kwargs
 from tqdm.auto import tqdm
 
 import t0x
-from t0x.data.vocabulary import Tokens
+from t0x.checkpoints.loading import load_model
 from t0x.errors import T0xError, unknown_name
 from t0x.evaluation.evaluate import AnyModel, rounded_to
-from t0x.models.loading import load_model
 from t0x.models.model import Model
-from t0x.models.precision import resolve_dtype
 from t0x.models.t5_config import T5Config
+from t0x.ops.matmul import resolve_dtype
 from t0x.scoring.generation import Continuation
 from t0x.scoring.request import Request
 from t0x.scoring.scorer import Scorer
+from t0x.tokens.vocabulary import Tokens
 
 _T5_LENGTH = 512
 _MOST_NEW_TOKENS = 256

@@ -38,13 +38,16 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
 
     data_dir: Location | None = None
     data_source: str = "hub"
+    download_missing: bool = False
     skip_missing: bool = False
     data: Any = None
     templates: Any = None
     labels: Literal["index", "text"] | None = None
     own_datasets: dict[str, dict[str, Any]] = {}
     task_feature_lengths: FeatureLengths = FeatureLengths()
-    input_eos: bool = False
+    input_eos: bool | None = None
+    chat_template: bool | None = None
+    control_tokens: bool = False
     dtype: str | None = None
     random_seed: Annotated[int, pydantic.Field(ge=0, lt=2**32), pydantic.BeforeValidator(lambda seed: seed or 0)] = 0
     vocabulary: Location | None = None
@@ -53,6 +56,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     mesh: dict[str, pydantic.StrictInt] = DEFAULT_MESH
     logical_axis_rules: dict[str, str | tuple[str, ...] | None] = DEFAULT_AXIS_RULES
     attention: Literal["plain", "fused"] | None = None
+    profile_dir: Location | None = None
 
     @pydantic.field_serializer("data", "own_datasets")
     def _without_rows(self, value: Any, about: pydantic.FieldSerializationInfo) -> Any:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import sentencepiece
 
-from t0x.data.vocabulary import Vocabulary, t5_vocabulary_file
+from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 from tests.support import SAMPLE, tiny_model, write_huggingface
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")

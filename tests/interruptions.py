@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from t0x.data.vocabulary import Vocabulary, t5_vocabulary_file
+from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 from tests.support import SAMPLE, read_lines, tiny_model, write_huggingface
 
 STEPS = 24

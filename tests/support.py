@@ -8,12 +8,12 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from t0x.data.vocabulary import Vocabulary
-from t0x.models.layout import Layout
 from t0x.models.model import Model
 from t0x.models.t5 import T5
 from t0x.models.t5_config import T5Config
-from t0x.training import batches
+from t0x.runtime.mesh import Layout
+from t0x.tokens.vocabulary import Vocabulary
+from t0x.training.pipeline import batches
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "examples" / "sample"

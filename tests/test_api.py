@@ -11,8 +11,8 @@ import pandas
 import pytest
 
 import t0x
-from t0x.gin_config import resolve
-from t0x.quiet import quietly
+from t0x.config.resolving import resolve
+from t0x.runtime.quiet import quietly
 from t0x.training.settings import TrainSettings
 from tests import slow_causal
 from tests.support import ROOT, SAMPLE, TINY_RUN, read_lines, write_huggingface

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import t0x
-from t0x.data.mixtures import find_tasks
-from t0x.data.sources import Source, open_tasks
+from t0x.tasks.mixtures import find_tasks
+from t0x.tasks.splits import Source, open_tasks
 
 METAL = {"input": "Which is a metal?", "target_scores": {"tin": 1, "oak": 0, "wax": 0}}
 WARM = {"input": "Which is warm?", "target_scores": {"sun": 1, "tea": 0.5}}

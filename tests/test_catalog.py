@@ -1,12 +1,12 @@
 import pytest
 
 from t0x import T0xError
-from t0x.data.catalog import CATALOG
-from t0x.data.dataset_tasks import ranked_tasks_of, tasks_of
-from t0x.data.labels import HiddenLabelError
-from t0x.data.mixtures import catalog_tasks, find_tasks, mixture_tasks, training_rate
 from t0x.evaluation.selection import select_tasks
 from t0x.evaluation.settings import EvalSettings
+from t0x.tasks.catalog import CATALOG
+from t0x.tasks.dataset_tasks import ranked_tasks_of, tasks_of
+from t0x.tasks.labels import HiddenLabelError
+from t0x.tasks.mixtures import catalog_tasks, find_tasks, mixture_tasks, training_rate
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 import t0x
-from t0x.data.examples import Example
-from t0x.data.packing import RowShape
 from t0x.models.causal import Causal
 from t0x.prompts.template import Prompt
 from t0x.scoring.causal_passes import CausalPasses
 from t0x.scoring.request import Request
 from t0x.settings import FeatureLengths
 from t0x.training.objective import objective
+from t0x.training.pipeline.examples import Example
+from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
 from tests import slow_causal
 from tests.support import ROOT, SAMPLE, random_tokens, read_lines, split_batch

@@ -6,7 +6,7 @@ import pytest
 import safetensors.numpy
 
 import t0x
-from t0x.models import export
+from t0x.checkpoints import export
 from tests import slow_causal
 from tests.support import huggingface_tensors, tiny_model, write_huggingface
 

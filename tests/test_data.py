@@ -5,16 +5,16 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from t0x.data.encoding import Pair, T5Encoding
-from t0x.data.examples import Example
-from t0x.data.mixing import MixtureStream, visit
-from t0x.data.mixtures import find_tasks
-from t0x.data.packing import LOOKAHEAD, Packer, RowShape
-from t0x.data.shuffling import permute
-from t0x.data.sources import Source, require_tasks
-from t0x.data.vocabulary import Vocabulary, t5_vocabulary_file
 from t0x.prompts.template import Prompt
 from t0x.settings import FeatureLengths
+from t0x.tasks.mixtures import find_tasks
+from t0x.tasks.shuffling import permute
+from t0x.tasks.splits import Source, require_tasks
+from t0x.tokens.encoding import Pair, T5Encoding
+from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
+from t0x.training.pipeline.examples import Example
+from t0x.training.pipeline.mixing import MixtureStream, visit
+from t0x.training.pipeline.packing import LOOKAHEAD, Packer, RowShape
 from tests.support import SAMPLE, random_tokens, write_rows
 
 

@@ -8,12 +8,12 @@ import optax
 import pytest
 
 import t0x
-from t0x.data.examples import Example
-from t0x.models.layout import make_layout
 from t0x.models.model import Model, network_for
 from t0x.models.t5 import T5
-from t0x.training.loader import row_shape
+from t0x.runtime.mesh import make_layout
 from t0x.training.objective import objective
+from t0x.training.pipeline.examples import Example
+from t0x.training.pipeline.loader import row_shape
 from t0x.training.settings import TrainSettings
 from t0x.training.step import Trainer
 from tests import slow_causal, slow_t5

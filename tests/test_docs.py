@@ -5,8 +5,8 @@ import shlex
 import pytest
 
 from t0x.cli.main import parse
+from t0x.config.resolving import resolve
 from t0x.evaluation.settings import EvalSettings
-from t0x.gin_config import resolve
 from t0x.training.settings import TrainSettings
 from tests.support import ROOT, SAMPLE, write_huggingface
 

@@ -6,14 +6,14 @@ import shutil
 import pytest
 
 import t0x
-from t0x.data.mixtures import find_tasks
-from t0x.data.prefix_lm import PrefixStream
-from t0x.data.rows import Rows
+from t0x.checkpoints.model_dir import best_step, saved_steps
+from t0x.config.resolving import SHIPPED_FILES, resolve
 from t0x.evaluation.settings import EvalSettings
 from t0x.finetuning import TrainSettings
-from t0x.gin_config import SHIPPED_FILES, resolve
-from t0x.models.model_dir import best_step, saved_steps
 from t0x.settings import FeatureLengths
+from t0x.sources.rows import Rows
+from t0x.tasks.mixtures import find_tasks
+from t0x.training.pipeline.prefix_lm import PrefixStream
 from tests.support import SAMPLE, TINY_RUN, read_lines, write_rows
 
 FILES = {path.stem: path.read_text() for path in sorted((SHIPPED_FILES / "experiments").glob("*.gin"))}

@@ -9,23 +9,23 @@ import numpy as np
 import pytest
 
 import t0x
-from t0x.data.encoding import T5Encoding
-from t0x.data.examples import Example
-from t0x.data.mixing import visit
-from t0x.data.mixtures import catalog_tasks, find_tasks, mixture_tasks, training_rate
-from t0x.data.packing import RowShape
-from t0x.data.rows import Rows
-from t0x.data.sources import Source, TaskRows, require_tasks
-from t0x.data.tasks import Task, as_text
-from t0x.data.vocabulary import Vocabulary, t5_vocabulary_file
+from t0x.config.resolving import resolve
 from t0x.evaluation.settings import EvalSettings
-from t0x.gin_config import resolve
 from t0x.models.t5 import T5
 from t0x.prompts.flipping import CannotFlipError, flip
 from t0x.prompts.template import Prompt, Template
 from t0x.prompts.variations import swap_labels
 from t0x.settings import FeatureLengths
+from t0x.sources.rows import Rows
+from t0x.tasks.mixtures import catalog_tasks, find_tasks, mixture_tasks, training_rate
+from t0x.tasks.splits import Source, TaskRows, require_tasks
+from t0x.tasks.task import Task, as_text
+from t0x.tokens.encoding import T5Encoding
+from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 from t0x.training.objective import objective, token_losses
+from t0x.training.pipeline.examples import Example
+from t0x.training.pipeline.mixing import visit
+from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
 from tests import slow_t5
 from tests.support import SAMPLE, read_lines, split_batch

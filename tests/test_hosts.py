@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import t0x
-from t0x.models.model_dir import saved_steps
+from t0x.checkpoints.model_dir import saved_steps
 from tests.interruptions import command, has_reached, losses
 from tests.support import SAMPLE, read_lines
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from t0x.models.model_dir import saved_steps
+from t0x.checkpoints.model_dir import saved_steps
 from tests.interruptions import command, finish, has_reached, interrupt, kill_and_resume, losses
 
 

@@ -6,18 +6,18 @@ from collections import Counter
 import pytest
 
 import t0x
-from t0x.data.catalog import CATALOG
-from t0x.data.dataset_tasks import format_tasks_of, ranked_tasks_of
-from t0x.data.sources import Source, require_tasks
+from t0x.config.resolving import resolve
 from t0x.evaluation.exam import prepare_exam
-from t0x.evaluation.questions import Question, ask
 from t0x.evaluation.selection import select_tasks
 from t0x.evaluation.settings import EvalSettings
-from t0x.gin_config import resolve
 from t0x.prompts.letters import option_orders
 from t0x.prompts.template import Prompt
 from t0x.prompts.variations import corrupt, strong_shuffle
 from t0x.scoring.request import Score
+from t0x.tasks.catalog import CATALOG
+from t0x.tasks.dataset_tasks import format_tasks_of, ranked_tasks_of
+from t0x.tasks.questions import Question, ask
+from t0x.tasks.splits import Source, require_tasks
 from tests import slow_t5
 from tests.support import SAMPLE, write_rows
 

@@ -8,7 +8,7 @@ import pandas
 import pytest
 
 import t0x
-from t0x.data.files import read_file
+from t0x.sources.files import read_file
 from tests.support import SAMPLE, TINY_RUN, read_lines
 
 ROWS = [

@@ -5,13 +5,13 @@ from collections import Counter
 import pytest
 
 from t0x import T0xError
-from t0x.data.catalog import find_dataset
-from t0x.data.sources import Source
-from t0x.data.trec import with_template_labels
 from t0x.prompts.archive import read_archive
 from t0x.prompts.p3 import TemplateCollection, p3
 from t0x.prompts.template import Prompt, RenderError, Template
 from t0x.prompts.yaml_file import parse_templates
+from t0x.sources.trec import with_template_labels
+from t0x.tasks.catalog import find_dataset
+from t0x.tasks.splits import Source
 from tests.support import SAMPLE, read_lines
 
 

@@ -34,7 +34,7 @@ def scores_of(checkpoint, expected):
 
 @pytest.mark.parametrize("name", ["google/flan-t5-small", "google-t5/t5-small"])
 def test_rank_scores_match_transformers(shared, name):
-    from t0x.data.mixtures import catalog_tasks
+    from t0x.tasks.mixtures import catalog_tasks
 
     references = read_lines(shared / f"reference/rank.{name.split('/')[1]}.jsonl")
     asked = {(reference["dataset"], reference["template"]) for reference in references}

@@ -8,12 +8,12 @@ import seqio
 import seqio_tasks
 import t0x
 from seqio_tasks.metrics import rank_classification
-from t0x.data.dataset_tasks import variants_of
-from t0x.data.mixing import visit
-from t0x.data.mixtures import find_tasks
-from t0x.data.sources import Source, require_tasks
 from t0x.scoring.request import Request
 from t0x.settings import FeatureLengths
+from t0x.tasks.dataset_tasks import variants_of
+from t0x.tasks.mixtures import find_tasks
+from t0x.tasks.splits import Source, require_tasks
+from t0x.training.pipeline.mixing import visit
 from tests.support import SAMPLE, read_lines, write_huggingface, write_rows
 
 

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import t0x
-from t0x.data.packing import RowShape
-from t0x.gin_config import resolve
-from t0x.models.compute import Compute
-from t0x.models.layout import Layout, make_layout
+from t0x.config.resolving import resolve
 from t0x.models.model import weight_shapes
 from t0x.models.t5 import T5
+from t0x.ops.compute import Compute
+from t0x.runtime.mesh import Layout, make_layout
 from t0x.settings import FeatureLengths
-from t0x.training.batches import empty_microbatch
 from t0x.training.optimizer import Adafactor
+from t0x.training.pipeline.batches import empty_microbatch
+from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
 from t0x.training.step import Recipe, add_gradient
 from t0x.training.strategy import choose_strategy, step_bytes
@@ -124,7 +124,7 @@ def test_t0s_step_compiles_for_a_pod_and_microbatches_lower_its_peak():
 
 
 def test_flops_are_those_that_xla_counts():
-    from t0x.models.flops import forward_flops
+    from t0x.training.pipeline.flops import forward_flops
 
     model = tiny_model(emb_dim=256, mlp_dim=512, head_dim=128)
     batch, network = empty_microbatch(1, RowShape(FeatureLengths(inputs=64)), 64), T5(model.config)

@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from t0x import T0xError
-from t0x.data.catalog import CATALOG
-from t0x.data.dataset_tasks import format_tasks_of, ranked_tasks_of, tasks_of
-from t0x.data.mixtures import find_tasks
-from t0x.data.sources import MissingDataError, Source, require_tasks
+from t0x.tasks.catalog import CATALOG
+from t0x.tasks.dataset_tasks import format_tasks_of, ranked_tasks_of, tasks_of
+from t0x.tasks.mixtures import find_tasks
+from t0x.tasks.splits import MissingDataError, Source, require_tasks
 from tests.support import SAMPLE, write_rows
 
 RTE = CATALOG["super_glue/rte"]
@@ -129,14 +129,14 @@ def test_tfds_rows_have_every_field_that_templates_read(name, tmp_path):
     ],
 )
 def test_tfds_labels_keep_their_meaning(name, row, target):
-    from t0x.data.tfds import ADAPTERS
+    from t0x.sources.tfds import ADAPTERS
 
     row = row | ADAPTERS[CATALOG[name].tfds_name.partition("/")[0]](row)
     assert target in {task.render(row, 0).target for task in ranked_tasks_of(CATALOG[name])}
 
 
 def test_hellaswag_contexts_are_split_as_published(shared):
-    from t0x.data.tfds import ADAPTERS
+    from t0x.sources.tfds import ADAPTERS
 
     rows = everything(Source(shared / "data").rows(CATALOG["hellaswag"], "validation"))
     derived = [ADAPTERS["hellaswag"]({"context": row["ctx"], "label": 0}) for row in rows]

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import t0x
-from t0x.data.vocabulary import Vocabulary, t5_vocabulary_file
-from t0x.gin_config import SHIPPED_FILES
+from t0x.config.resolving import SHIPPED_FILES
+from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 from tests import slow_t5
 from tests.support import SAMPLE, TINY, read_lines, tiny_model, write_huggingface
 

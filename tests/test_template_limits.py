@@ -6,9 +6,9 @@ import json
 import pytest
 
 from t0x import T0xError
-from t0x.data.trec import with_template_labels
 from t0x.prompts.p3 import p3
 from t0x.prompts.template import Template
+from t0x.sources.trec import with_template_labels
 
 NESTED = "{% set a = ['x' * 99] %}" + "{% set a = [a, a] %}" * 60
 LINKED = "{% set n = namespace(top=[]) %}{% set n.at = n.top %}{% for _ in range(60) %}{% set b = [] %}"

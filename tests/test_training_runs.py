@@ -8,8 +8,8 @@ import pytest
 from etils import epath
 
 import t0x
+from t0x.config.resolving import operative_config, resolve
 from t0x.evaluation.selection import with_default_method
-from t0x.gin_config import operative_config, resolve
 from t0x.models.t5 import T5
 from t0x.training import run_dir
 from t0x.training.optimizer import Adafactor

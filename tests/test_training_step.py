@@ -6,13 +6,13 @@ import numpy as np
 import optax
 import pytest
 
-from t0x.data.examples import Example
-from t0x.data.packing import RowShape
-from t0x.models.compute import Compute
 from t0x.models.dropout import draw_dropout
-from t0x.models.precision import DTYPES, Precision, look_up, product
 from t0x.models.t5 import T5
+from t0x.ops.compute import Compute
+from t0x.ops.matmul import DTYPES, Precision, look_up, product
 from t0x.training.objective import objective
+from t0x.training.pipeline.examples import Example
+from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
 from tests import slow_t5
 from tests.support import TINY, random_tokens, split_batch, tiny_model

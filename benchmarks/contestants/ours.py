@@ -9,7 +9,7 @@ import jax
 
 import t0x
 from benchmarks.workloads import training_settings
-from t0x.training.loader import Loader
+from t0x.training.pipeline.loader import Loader
 from t0x.training.step import Trainer
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import t0x
 from t0x.cli import contamination, convert, prompts, report, runs
 from t0x.errors import T0xError, unknown_name
-from t0x.quiet import quietly
+from t0x.runtime.quiet import quietly
 
 
 def parse(given: Sequence[str]) -> argparse.Namespace:

@@ -72,7 +72,7 @@ def _list(flags: argparse.Namespace) -> None:
 def _tasks_table(name: str) -> str:
     from tabulate import tabulate
 
-    from t0x.data.mixtures import find_tasks
+    from t0x.tasks.mixtures import find_tasks
 
     rows = []
     for task in find_tasks(name):
@@ -92,9 +92,9 @@ def _tasks_table(name: str) -> str:
 def _datasets_table() -> str:
     from tabulate import tabulate
 
-    from t0x.data.catalog import CATALOG, find_dataset
-    from t0x.data.mixtures import MIXTURES
     from t0x.prompts.p3 import p3
+    from t0x.tasks.catalog import CATALOG, find_dataset
+    from t0x.tasks.mixtures import MIXTURES
 
     counts = {name: len(p3().templates(name)) for name in p3().datasets}
     rows = [
@@ -109,10 +109,10 @@ def _datasets_table() -> str:
 
 
 def _render(flags: argparse.Namespace) -> None:
-    from t0x.data.mixtures import find_tasks
-    from t0x.data.sources import open_source, require_tasks
     from t0x.evaluation.settings import EvalSettings
     from t0x.prompts.template import RenderError
+    from t0x.tasks.mixtures import find_tasks
+    from t0x.tasks.splits import open_source, require_tasks
 
     settings, names = EvalSettings.checked({"model": "", **given_settings(flags)}), [flags.tasks] * bool(flags.tasks)
     source, with_target = open_source(settings, names, flags.split or "test"), not settings.unlabelled

@@ -35,7 +35,7 @@ def _add_host_flags(parser: argparse.ArgumentParser) -> None:
 
 def _on_every_host(run: Callable[[argparse.Namespace], object]) -> Callable[[argparse.Namespace], None]:
     def command(flags: argparse.Namespace) -> None:
-        from t0x import hosts
+        from t0x.runtime import hosts
 
         hosts.join(flags.coordinator_address, flags.process_count, flags.process_index)
         with hosts.leaving_at_once_on_error():
@@ -140,9 +140,9 @@ def given_settings(flags: argparse.Namespace) -> dict[str, Any]:
 
 
 def _evaluate(flags: argparse.Namespace) -> object:
+    from t0x.config.resolving import resolve
     from t0x.evaluation.evaluate import run_evaluation
     from t0x.evaluation.settings import EvalSettings
-    from t0x.gin_config import resolve
 
     gin = flags.gin_file, flags.gin_bindings, flags.gin_search_paths
     return run_evaluation(resolve(EvalSettings, *gin, given_settings(flags)))

@@ -14,9 +14,9 @@ from t0x.contamination.fields import examples_of
 from t0x.contamination.runners import run_locally, run_on_beam
 from t0x.contamination.shards import Search
 from t0x.contamination.tokens import RULE
-from t0x.data.mixtures import find_tasks
-from t0x.data.sources import Source, require_tasks
 from t0x.errors import T0xError
+from t0x.tasks.mixtures import find_tasks
+from t0x.tasks.splits import Source, require_tasks
 
 log = logging.getLogger(__name__)
 

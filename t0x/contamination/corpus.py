@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from etils import epath
 
 from t0x.errors import T0xError
-from t0x.paths import is_remote
+from t0x.runtime.paths import is_remote
 
 log = logging.getLogger(__name__)
 

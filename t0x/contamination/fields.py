@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from t0x.data.sources import TaskRows
 from t0x.errors import T0xError
 from t0x.prompts.template import Row, field_name
+from t0x.tasks.splits import TaskRows
 
 _APART = ("premise", "hypothesis")
 

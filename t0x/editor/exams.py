@@ -7,15 +7,15 @@ from typing import Literal
 
 import pydantic
 
-from t0x.data.catalog import Dataset
-from t0x.data.own import OwnDataset
-from t0x.data.rows import Rows
-from t0x.data.sources import Source, TaskRows
 from t0x.editor.draft import Draft
 from t0x.editor.workspace import Workspace
 from t0x.errors import T0xError
 from t0x.evaluation.exam import Exam, prepare_exam
 from t0x.evaluation.settings import EvalSettings, Method
+from t0x.sources.rows import Rows
+from t0x.tasks.catalog import Dataset
+from t0x.tasks.own import OwnDataset
+from t0x.tasks.splits import Source, TaskRows
 
 View = Literal["direct", "flipped", "mcp"]
 

@@ -5,16 +5,16 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from t0x.data.encoding import Encoding
+from t0x.checkpoints.loading import load_model
 from t0x.editor.exams import on_rows
 from t0x.evaluation.checking import encoding_of
 from t0x.evaluation.evaluate import examine
 from t0x.evaluation.exam import Exam
 from t0x.evaluation.predictions import Prediction
-from t0x.evaluation.questions import Question
 from t0x.evaluation.settings import EvalSettings
-from t0x.models.loading import load_model
 from t0x.scoring.scorer import Scorer
+from t0x.tasks.questions import Question
+from t0x.tokens.encoding import Encoding
 
 DEFAULT_MODEL = "google/flan-t5-small"
 

@@ -3,9 +3,6 @@
 import json
 from typing import Any, get_args
 
-from t0x.data.encoding import Encoding
-from t0x.data.tables import plain_name
-from t0x.data.tasks import as_text
 from t0x.editor.exams import ROWS_SHOWN, Editing, View, draft_exam, on_rows
 from t0x.editor.model import LazyModel
 from t0x.editor.workspace import Workspace
@@ -13,9 +10,12 @@ from t0x.errors import T0xError
 from t0x.evaluation.checking import check_template
 from t0x.evaluation.exam import Exam
 from t0x.evaluation.methods import pose
-from t0x.evaluation.questions import Invalid
 from t0x.prompts.letters import letters_for
 from t0x.prompts.template import Row
+from t0x.sources.tables import plain_name
+from t0x.tasks.questions import Invalid
+from t0x.tasks.task import as_text
+from t0x.tokens.encoding import Encoding
 
 _FIELD_CHARACTERS = 2000
 

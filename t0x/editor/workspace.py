@@ -6,17 +6,17 @@ import shlex
 import threading
 from pathlib import Path
 
-from t0x.data.catalog import CATALOG, find_dataset
-from t0x.data.dataset_tasks import tasks_of
-from t0x.data.own import OwnDataset, own_dataset
-from t0x.data.rows import Rows
-from t0x.data.sources import SPLIT_SUFFIXES, Source
 from t0x.editor.draft import Draft
 from t0x.editor.template_file import TemplateFile
 from t0x.errors import T0xError, unknown_name
 from t0x.evaluation.settings import EvalSettings
-from t0x.paths import is_remote
 from t0x.prompts.p3 import p3
+from t0x.runtime.paths import is_remote
+from t0x.sources.rows import Rows
+from t0x.tasks.catalog import CATALOG, find_dataset
+from t0x.tasks.dataset_tasks import tasks_of
+from t0x.tasks.own import OwnDataset, own_dataset
+from t0x.tasks.splits import SPLIT_SUFFIXES, Source
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Workspace:
             "output_dir": "results",
         }
         words = [word for flag, value in flags.items() if value for word in (f"--{flag}", str(value))]
-        switches = ["--unlabelled"] * settings.unlabelled + ["--input_eos"] * settings.input_eos
+        switches = ["--unlabelled"] * settings.unlabelled + ["--input_eos"] * bool(settings.input_eos)
         return shlex.join(["t0x", "eval", *words, *switches])
 
     def _declare(self, data: str | None = None, name: str | None = None, split: str = "test") -> OwnDataset:

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from t0x.data.catalog import Role
 from t0x.evaluation.exam import Exam
 from t0x.evaluation.metrics import TaskResult
 from t0x.models.model import Model
+from t0x.tasks.catalog import Role
 
 
 def caveats(exam: Exam, tasks: Sequence[TaskResult], model: Model) -> Iterator[str]:

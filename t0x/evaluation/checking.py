@@ -8,14 +8,14 @@ from typing import Any
 
 from tabulate import tabulate
 
-from t0x.data.encoding import Encoding, T5Encoding
-from t0x.data.sources import TaskRows
-from t0x.data.vocabulary import Vocabulary, t5_vocabulary_file
 from t0x.errors import T0xError
 from t0x.evaluation.exam import Exam, prepare_exam
 from t0x.evaluation.methods import pose
-from t0x.evaluation.questions import Invalid
 from t0x.evaluation.settings import EvalSettings
+from t0x.tasks.questions import Invalid
+from t0x.tasks.splits import TaskRows
+from t0x.tokens.encoding import Encoding, T5Encoding
+from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 
 _FAULTS_SHOWN = 5  # For each template.
 _CLASSES_SHOWN = 6
@@ -83,11 +83,11 @@ def check_prompts(tasks: str | None = None, model: str | None = None, **settings
 def encoding_of(settings: EvalSettings) -> Encoding:
     """The model's, without its weights; or with no model, T5's."""
     if settings.model:
-        from t0x.models.loading import read_model
+        from t0x.checkpoints.loading import read_model
 
-        return read_model(settings.model, settings, None).encoding(settings.task_feature_lengths, settings.input_eos)
+        return read_model(settings.model, settings, None).encoding(settings)
     vocabulary = Vocabulary.from_file(settings.vocabulary or t5_vocabulary_file())
-    return T5Encoding(vocabulary, settings.task_feature_lengths, settings.input_eos)
+    return T5Encoding(vocabulary, settings.task_feature_lengths, bool(settings.input_eos))
 
 
 def check_template(exam: Exam, part: TaskRows, encoding: Encoding) -> TemplateCheck:

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from t0x.data.catalog import Dataset, Role
-from t0x.data.rows import Rows
-from t0x.data.sources import TaskRows
-from t0x.data.tasks import Task
 from t0x.errors import T0xError, near_matches
 from t0x.evaluation.choice_scores import ChoiceScores
 from t0x.evaluation.evaluate import AnyModel, run_evaluation, settings_for
 from t0x.evaluation.exam import Exam
 from t0x.evaluation.settings import EvalSettings
 from t0x.prompts.template import Prompt, Row, Template
+from t0x.sources.rows import Rows
+from t0x.tasks.catalog import Dataset, Role
+from t0x.tasks.splits import TaskRows
+from t0x.tasks.task import Task
 
 _METHODS = ("rank", "channel", "mcp")
 _SETTINGS = (

@@ -7,17 +7,17 @@ from typing import Any
 import jax
 from etils import epath
 
-from t0x import hosts
+from t0x.checkpoints.loading import layout_of, read_model
 from t0x.errors import T0xError
 from t0x.evaluation.exam import Exam, prepare_exam
 from t0x.evaluation.grading import grade
 from t0x.evaluation.journal import Journal
 from t0x.evaluation.results import Results, claim
 from t0x.evaluation.settings import EvalSettings
-from t0x.models.loading import layout_of, read_model
 from t0x.models.model import Model
-from t0x.models.precision import resolve_dtype
-from t0x.quiet import quietly
+from t0x.ops.matmul import resolve_dtype
+from t0x.runtime import hosts
+from t0x.runtime.quiet import quietly
 from t0x.scoring.scorer import Scorer
 
 AnyModel = str | os.PathLike[str] | Model | Scorer
@@ -65,7 +65,7 @@ def run_evaluation(
             outline = (
                 loaded.model if isinstance(loaded, Scorer) else loaded or read_model(settings.model, settings, None)
             )
-            exam.check(outline.encoding(settings.task_feature_lengths, settings.input_eos))
+            exam.check(outline.encoding(settings))
     directory = epath.Path(settings.output_dir).expanduser() if settings.output_dir else None
     if directory and hosts.is_leader():  # Found out now, not after hours of scoring.
         claim(directory)

@@ -5,19 +5,19 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from t0x.data.encoding import Encoding, shortened
-from t0x.data.mixtures import split_names, unnamed
-from t0x.data.shuffling import permute
-from t0x.data.sources import Source, TaskRows, open_source, require_tasks
-from t0x.data.tasks import Task
 from t0x.errors import T0xError
-from t0x.evaluation.questions import Invalid, Question, ask
 from t0x.evaluation.selection import select_tasks, with_default_method
 from t0x.evaluation.settings import EvalSettings
 from t0x.evaluation.shots import Exemplars
 from t0x.prompts import variations
 from t0x.prompts.letters import letters_for, with_lettered_options
 from t0x.prompts.template import Prompt
+from t0x.tasks.mixtures import split_names, unnamed
+from t0x.tasks.questions import Invalid, Question, ask
+from t0x.tasks.shuffling import permute
+from t0x.tasks.splits import Source, TaskRows, open_source, require_tasks
+from t0x.tasks.task import Task
+from t0x.tokens.encoding import Encoding, shortened
 
 
 @dataclass(frozen=True)

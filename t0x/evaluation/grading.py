@@ -12,9 +12,6 @@ from typing import Any, NamedTuple
 from tqdm.auto import tqdm
 
 import t0x
-from t0x import hosts
-from t0x.data.encoding import Encoding
-from t0x.data.sources import TaskRows
 from t0x.errors import T0xError
 from t0x.evaluation.caveats import caveats
 from t0x.evaluation.exam import Exam
@@ -22,10 +19,13 @@ from t0x.evaluation.journal import Journal
 from t0x.evaluation.methods import Posed, pose
 from t0x.evaluation.metrics import TaskResult, measure, summarize
 from t0x.evaluation.predictions import Prediction, Predictions
-from t0x.evaluation.questions import Invalid, Question
 from t0x.evaluation.results import Results
+from t0x.runtime import hosts
 from t0x.scoring.request import Request, Score
 from t0x.scoring.scorer import Scorer, Timing
+from t0x.tasks.questions import Invalid, Question
+from t0x.tasks.splits import TaskRows
+from t0x.tokens.encoding import Encoding
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class _Unasked:
 
 def grade(exam: Exam, scorer: Scorer, journal: Journal) -> Results:
     settings, model = exam.settings, scorer.model
-    encoding = model.encoding(settings.task_feature_lengths, settings.input_eos)
+    encoding = model.encoding(settings)
     unasked = [_Unasked() for _ in exam.parts]
     parts = _in_parts(items(exam, encoding, unasked), CALLS_PER_PART * scorer.batch_tokens * model.layout.replicas)
     predictions, timings = Predictions(), [Timing()]

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from etils import epath
 
 import t0x
-from t0x import hosts
+from t0x.runtime import hosts
 from t0x.scoring.scorer import Scorer
 
 FOLDER = "unfinished"

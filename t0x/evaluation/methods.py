@@ -7,17 +7,17 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from t0x.data.catalog import Dataset, Role
-from t0x.data.encoding import Encoding, Pair
-from t0x.data.tasks import as_text
 from t0x.errors import T0xError
-from t0x.evaluation.questions import Question
 from t0x.evaluation.settings import EvalSettings
 from t0x.evaluation.shots import shots_that_fit, with_shots
 from t0x.prompts.flipping import instruction_text
 from t0x.prompts.letters import ANSWER_CUE, letters_for, option_orders, with_lettered_options
 from t0x.prompts.template import Prompt
 from t0x.scoring.request import Score
+from t0x.tasks.catalog import Dataset, Role
+from t0x.tasks.questions import Question
+from t0x.tasks.task import as_text
+from t0x.tokens.encoding import Encoding, Pair
 
 Details = dict[str, Any]  # Optional fields of a `Prediction`.
 

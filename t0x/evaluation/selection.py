@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from t0x.data.catalog import Dataset, Role
-from t0x.data.dataset_tasks import bare_tasks_of, format_tasks_of, original_tasks_of, ranked_tasks_of, tasks_of
-from t0x.data.mixtures import MIXTURES, SELECTION_MIXTURE, Own, datasets_named, find_tasks
-from t0x.data.tasks import Task
 from t0x.errors import T0xError
 from t0x.evaluation.settings import EvalSettings
+from t0x.tasks.catalog import Dataset, Role
+from t0x.tasks.dataset_tasks import bare_tasks_of, format_tasks_of, original_tasks_of, ranked_tasks_of, tasks_of
+from t0x.tasks.mixtures import MIXTURES, SELECTION_MIXTURE, Own, datasets_named, find_tasks
+from t0x.tasks.task import Task
 
 
 class Selection(NamedTuple):

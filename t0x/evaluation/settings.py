@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from t0x.data.tasks import Direction
 from t0x.errors import T0xError
 from t0x.settings import Count, FeatureLengths, Location, Settings
+from t0x.tasks.task import Direction
 
 Method = Literal["rank", "channel", "flipped", "mcp", "generate"]
 Normalization = Literal["raw", "token", "character", "unconditional"]

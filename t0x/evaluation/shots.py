@@ -5,11 +5,11 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
-from t0x.data.shuffling import permute
-from t0x.data.sources import TaskRows
 from t0x.errors import T0xError
-from t0x.evaluation.questions import Invalid, Question, ask
 from t0x.evaluation.settings import EvalSettings
+from t0x.tasks.questions import Invalid, Question, ask
+from t0x.tasks.shuffling import permute
+from t0x.tasks.splits import TaskRows
 
 
 class Exemplars:

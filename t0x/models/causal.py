@@ -11,13 +11,13 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Key
 
-from t0x.models.activations import activate
-from t0x.models.attention import Bias, Cache, Heads, Past, ancestors, attend, attend_with_past, empty_cache, masked
-from t0x.models.batch import DecoderBatch, empty_decoder_batch
 from t0x.models.causal_config import CausalConfig
-from t0x.models.compute import Compute
-from t0x.models.fused_attention import FusedBias, along_branches, attend_fused
 from t0x.models.stages import Hidden, Params, Run, Stage, init_stage, layer_names, run_layers, run_stage
+from t0x.ops.activations import activate
+from t0x.ops.attention import Bias, Cache, Heads, Past, ancestors, attend, attend_with_past, empty_cache, masked
+from t0x.ops.batch import DecoderBatch, empty_decoder_batch
+from t0x.ops.compute import Compute
+from t0x.ops.fused_attention import FusedBias, along_branches, attend_fused
 
 Rotation = tuple[Float[Array, "rows positions 1 half_dim"], ...]  # Cosines and sines.
 

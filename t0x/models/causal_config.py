@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from t0x.models.activations import check_activation
+from t0x.ops.activations import check_activation
 
 
 @dataclass(frozen=True)

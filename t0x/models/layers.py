@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from t0x.models.activations import activate
-from t0x.models.attention import Bias, Cache, Heads, Past, attend, attend_folded, attend_with_past
-from t0x.models.block_attention import BlockBias, attend_by_blocks
-from t0x.models.fused_attention import FusedBias, attend_fused
 from t0x.models.stages import Hidden, Stage
+from t0x.ops.activations import activate
+from t0x.ops.attention import Bias, Cache, Heads, Past, attend, attend_folded, attend_with_past
+from t0x.ops.block_attention import BlockBias, attend_by_blocks
+from t0x.ops.fused_attention import FusedBias, attend_fused
 
 AnyBias = Bias | BlockBias | FusedBias  # Its form says which attention reads it.
 

@@ -9,18 +9,19 @@ import jax
 from etils import epath
 from flax import traverse_util
 
-from t0x.data.encoding import CausalEncoding, Encoding, T5Encoding
-from t0x.data.tokenizer import Tokenizer
-from t0x.data.vocabulary import Vocabulary
 from t0x.errors import T0xError
 from t0x.models.causal import Causal
 from t0x.models.causal_config import CausalConfig
-from t0x.models.compute import Compute
-from t0x.models.layout import Layout
 from t0x.models.stages import Params
 from t0x.models.t5 import T5
 from t0x.models.t5_config import T5Config
-from t0x.settings import FeatureLengths
+from t0x.ops.compute import Compute
+from t0x.runtime.mesh import Layout
+from t0x.settings import Settings
+from t0x.tokens.conventions import Conventions
+from t0x.tokens.encoding import CausalEncoding, Encoding, T5Encoding
+from t0x.tokens.tokenizer import Tokenizer
+from t0x.tokens.vocabulary import Vocabulary
 
 Config = T5Config | CausalConfig
 Network = T5 | Causal
@@ -38,9 +39,11 @@ class Model:
     optimizer_state: dict[str, Any] | None = field(default=None, repr=False)
     # The settings of an evaluation that would match t0x's training of it, where those are not the defaults.
     trained_as: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    conventions: Conventions = field(default=Conventions(), repr=False)
     layout: Layout = field(default=Layout(), repr=False)
 
-    def encoding(self, lengths: FeatureLengths, input_eos: bool = False) -> Encoding:
+    def encoding(self, settings: Settings) -> Encoding:
+        lengths, input_eos = settings.task_feature_lengths, bool(settings.input_eos)
         if isinstance(self.vocabulary, Vocabulary):
             return T5Encoding(self.vocabulary, lengths, input_eos)
         if isinstance(self.config, T5Config):

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from t0x.models.attention import Bias, Past, ancestors, masked, same_segment
-from t0x.models.batch import DecoderBatch, Ids
-from t0x.models.block_attention import BLOCK, block_bias
-from t0x.models.fused_attention import block_size, within_segments
 from t0x.models.layers import AnyBias
 from t0x.models.stages import Stage
+from t0x.ops.attention import Bias, Past, ancestors, masked, same_segment
+from t0x.ops.batch import DecoderBatch, Ids
+from t0x.ops.block_attention import BLOCK, block_bias
+from t0x.ops.fused_attention import block_size, within_segments
 
 
 def distance_buckets(distances: Int[np.ndarray, " n"], buckets: int, max_distance: int) -> Int[np.ndarray, " n"]:

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from t0x.models.attention import Cache
-from t0x.models.compute import Compute
+from t0x.ops.attention import Cache
+from t0x.ops.compute import Compute
 
 Params = dict[str, Any]  # Nested dicts of arrays; for T5, as in a T5X checkpoint.
 Run = Callable[..., Any]  # (stage, its weights, *its arguments, x=, cache=) -> its result

@@ -11,15 +11,15 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from t0x.models.attention import Bias, Cache, Past, empty_cache, masked, same_segment
-from t0x.models.batch import DecoderBatch, EncoderBatch, Ids, empty_decoder_batch, empty_encoder_batch
-from t0x.models.compute import Compute
 from t0x.models.dropout import Dropout, Masks
-from t0x.models.fused_attention import within_segments
 from t0x.models.layers import AnyBias, Attention, Kernel, Mlp, Norm, drop, folding_is_cheaper
 from t0x.models.position_bias import PositionBias
 from t0x.models.stages import Hidden, Params, Run, Stage, init_stage, layer_names, run_layers, run_stage
 from t0x.models.t5_config import T5Config
+from t0x.ops.attention import Bias, Cache, Past, empty_cache, masked, same_segment
+from t0x.ops.batch import DecoderBatch, EncoderBatch, Ids, empty_decoder_batch, empty_encoder_batch
+from t0x.ops.compute import Compute
+from t0x.ops.fused_attention import within_segments
 
 
 class Embedder(Stage):

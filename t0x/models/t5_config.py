@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from t0x.models.activations import check_activation
+from t0x.ops.activations import check_activation
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,16 @@
 from collections import Counter
 from typing import NamedTuple
 
-from t0x.data.catalog import Dataset, Role
-from t0x.data.mixtures import split_names, training_rate
-from t0x.data.packing import Packer
-from t0x.data.sources import Source, open_tasks
-from t0x.data.tasks import Task
 from t0x.evaluation.selection import select_tasks
-from t0x.models.flops import training_flops
 from t0x.models.model import Model
-from t0x.training.feed import mixture_entries, open_feed
-from t0x.training.loader import row_shape
+from t0x.tasks.catalog import Dataset, Role
+from t0x.tasks.mixtures import split_names, training_rate
+from t0x.tasks.splits import Source, open_tasks
+from t0x.tasks.task import Task
+from t0x.training.pipeline.feed import mixture_entries, open_feed
+from t0x.training.pipeline.flops import training_flops
+from t0x.training.pipeline.loader import row_shape
+from t0x.training.pipeline.packing import Packer
 from t0x.training.settings import TrainSettings
 from t0x.training.validation import evaluations
 

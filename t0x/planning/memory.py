@@ -14,13 +14,13 @@ import numpy as np
 from flax import traverse_util
 
 from t0x.errors import T0xError
-from t0x.models.layout import make_layout
 from t0x.models.model import Config, weight_shapes
-from t0x.models.precision import round_kernels
-from t0x.models.programs import compiled
-from t0x.training.batches import empty_microbatch
-from t0x.training.hardware import Chip
-from t0x.training.loader import row_shape
+from t0x.ops.matmul import round_kernels
+from t0x.runtime.hardware import Chip
+from t0x.runtime.mesh import make_layout
+from t0x.runtime.programs import compiled
+from t0x.training.pipeline.batches import empty_microbatch
+from t0x.training.pipeline.loader import row_shape
 from t0x.training.settings import TrainSettings
 from t0x.training.step import TrainState, add_gradient, make_recipe, update
 from t0x.training.strategy import choose_strategy

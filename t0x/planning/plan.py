@@ -7,15 +7,15 @@ from typing import Any
 
 from tabulate import tabulate
 
-from t0x.data.sources import open_tasks
 from t0x.errors import T0xError
-from t0x.models.flops import forward_flops
 from t0x.models.model import Model, count_weights
-from t0x.paths import is_remote
 from t0x.planning.data import SAMPLED_ROWS, RowSample, Share, evaluation_tasks, leaks, sample_rows, shares
 from t0x.planning.memory import Memory, measure_memory
-from t0x.training.feed import training_source
-from t0x.training.hardware import find_topology
+from t0x.runtime.hardware import find_topology
+from t0x.runtime.paths import is_remote
+from t0x.tasks.splits import open_tasks
+from t0x.training.pipeline.feed import training_source
+from t0x.training.pipeline.flops import forward_flops
 from t0x.training.settings import TrainSettings
 from t0x.training.start import initial_model, last_step
 

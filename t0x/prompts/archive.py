@@ -7,8 +7,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from t0x.cache import cache_dir
 from t0x.errors import T0xError, first_line
+from t0x.runtime.cache import cache_dir
 
 ARCHIVE_NAME = "promptsource-0.2.3.tar.gz"
 ARCHIVE_SHA256 = "f106c889778a0fe5590e7183904bf964e1a01691c8a29451e44f3df5ddef05f5"

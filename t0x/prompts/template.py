@@ -32,6 +32,7 @@ class Prompt:
     cut_a_field: bool = False
     spans: tuple[str, ...] = ()  # Of the instruction, where `input` has sentinels in their place.
     credits: Mapping[str, float] | None = None  # For each answer, where the target is not the only one to earn any.
+    references: tuple[str, ...] = ()  # Every gold answer, where the row has several.
     # The input with no field longer than so many characters, where a long input is to be shortened in that way.
     cut_to: Callable[[int], str | None] | None = field(default=None, compare=False, repr=False)
 

@@ -12,14 +12,14 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from t0x.data.vocabulary import Tokens
 from t0x.errors import T0xError
-from t0x.models.attention import Past
-from t0x.models.batch import DecoderBatch, empty_decoder_batch
 from t0x.models.causal import Causal
 from t0x.models.stages import Params, Run
+from t0x.ops.attention import Past
+from t0x.ops.batch import DecoderBatch, empty_decoder_batch
 from t0x.scoring.planner import round_up
 from t0x.scoring.prefix_tree import PrefixTree, build_trees, count_positions
+from t0x.tokens.vocabulary import Tokens
 
 _SEQUENCES_PER_TREE = 32  # The tree is cut so that parts can run at once. Each part reads its first sequence anew.
 

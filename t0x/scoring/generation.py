@@ -12,17 +12,17 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from t0x.data.vocabulary import Tokens
 from t0x.errors import T0xError
-from t0x.models.attention import Cache, Past
-from t0x.models.batch import START_TOKEN, DecoderBatch, EncoderBatch
-from t0x.models.layout import Layout
 from t0x.models.model import Network
-from t0x.models.programs import Programs
 from t0x.models.stages import Params, run_stage
 from t0x.models.t5 import T5
+from t0x.ops.attention import Cache, Past
+from t0x.ops.batch import START_TOKEN, DecoderBatch, EncoderBatch
+from t0x.runtime.mesh import Layout
+from t0x.runtime.programs import Programs
 from t0x.scoring.planner import call_size, pack_rows, round_up
 from t0x.scoring.prefix_tree import PrefixTree
+from t0x.tokens.vocabulary import Tokens
 
 _SLOT_BYTES = 2 << 30  # The most that a replica's slots may take; on a GPU, an eighth of its memory.
 _FEWEST_SLOTS = 2

@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from t0x.data.vocabulary import Tokens
 from t0x.models.model import Network
-from t0x.models.programs import Programs
+from t0x.runtime.programs import Programs
 from t0x.scoring.prefix_tree import PrefixTree
 from t0x.scoring.request import Score
+from t0x.tokens.vocabulary import Tokens
 
 _QUERIES_PER_POSITION = 4
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from t0x.models.compute import Compute
+from t0x.ops.compute import Compute
 from t0x.scoring.prefix_tree import PrefixTree
 
 MAX_TREE_POSITIONS = 512

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from t0x.data.vocabulary import Tokens
+from t0x.tokens.vocabulary import Tokens
 
 
 @dataclass

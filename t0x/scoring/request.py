@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from t0x.data.vocabulary import Tokens
+from t0x.tokens.vocabulary import Tokens
 
 
 class Request(NamedTuple):

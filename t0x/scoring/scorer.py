@@ -16,20 +16,20 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from t0x.data.vocabulary import Tokens
 from t0x.errors import T0xError
 from t0x.models.causal import Causal
-from t0x.models.compilation_cache import enable_compilation_cache
-from t0x.models.compute import Attention, Compute, default_attention
 from t0x.models.model import Model, network_for
-from t0x.models.precision import resolve_dtype, round_kernels
-from t0x.models.programs import Programs
 from t0x.models.stages import Hidden, Params, Run, run_stage
+from t0x.ops.compute import Attention, Compute, default_attention
+from t0x.ops.matmul import resolve_dtype, round_kernels
+from t0x.runtime.compilation_cache import enable_compilation_cache
+from t0x.runtime.programs import Programs
 from t0x.scoring.causal_passes import CausalPasses
 from t0x.scoring.generation import Continuation, Pool, generate
 from t0x.scoring.output_layer import OutputLayer
 from t0x.scoring.request import Request, Score
 from t0x.scoring.t5_passes import T5Passes
+from t0x.tokens.vocabulary import Tokens
 
 _BATCHES_IN_FLIGHT = 2  # One computes while the host lays out the other; on a CPU, each fills the other's idle cores.
 

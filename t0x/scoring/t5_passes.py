@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from t0x.data.vocabulary import Tokens
-from t0x.models.batch import START_TOKEN, DecoderBatch, EncoderBatch, empty_decoder_batch, empty_encoder_batch
 from t0x.models.stages import Hidden, Params, Run, Stage
 from t0x.models.t5 import T5
+from t0x.ops.batch import START_TOKEN, DecoderBatch, EncoderBatch, empty_decoder_batch, empty_encoder_batch
 from t0x.scoring.planner import MAX_TREE_POSITIONS, Batch, plan_batches
 from t0x.scoring.prefix_tree import build_trees
+from t0x.tokens.vocabulary import Tokens
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any
 import tensorboardX
 from etils import epath
 
-from t0x import hosts
-from t0x.models.model_dir import read_log
-from t0x.paths import is_remote
+from t0x.checkpoints.model_dir import read_log
+from t0x.runtime import hosts
+from t0x.runtime.paths import is_remote
 
 _UPLOAD_SECONDS = 60
 

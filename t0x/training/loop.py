@@ -12,17 +12,17 @@ import jax
 from etils import epath
 from tqdm.auto import tqdm
 
-from t0x import hosts
+from t0x.checkpoints.loading import layout_of, read_model
+from t0x.checkpoints.model_dir import best_step, read_description, write_description
 from t0x.errors import T0xError
-from t0x.models.loading import layout_of, read_model
 from t0x.models.model import Model
-from t0x.models.model_dir import best_step, read_description, write_description
-from t0x.models.precision import resolve_dtype
-from t0x.training.batches import check_sizes
-from t0x.training.feed import Feed, open_feed, training_source
-from t0x.training.hardware import peak_flops
-from t0x.training.loader import Loader, TrainingBatch
+from t0x.ops.matmul import resolve_dtype
+from t0x.runtime import hosts
+from t0x.runtime.hardware import peak_flops
 from t0x.training.logs import RunLog
+from t0x.training.pipeline.batches import check_sizes
+from t0x.training.pipeline.feed import Feed, open_feed, training_source
+from t0x.training.pipeline.loader import Loader, TrainingBatch
 from t0x.training.preemption import deferred_stop
 from t0x.training.run_dir import CONFIG_FILE, Checkpoints, describe_run, step_to_resume
 from t0x.training.settings import TrainSettings

@@ -12,7 +12,7 @@ from t0x.models.causal import Causal, Dropout
 from t0x.models.dropout import draw_dropout
 from t0x.models.model import Network
 from t0x.models.stages import Params
-from t0x.training.batches import Microbatch
+from t0x.training.pipeline.batches import Microbatch
 
 UNLIKELIHOOD_EPSILON = 0.01  # The Flipped authors'. It bounds the loss and its gradient where the model is certain.
 

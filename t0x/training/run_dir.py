@@ -9,12 +9,12 @@ from typing import Any
 import orbax.checkpoint as ocp
 from etils import epath
 
-from t0x import hosts
-from t0x.data.tokenizer import Tokenizer
-from t0x.data.vocabulary import Vocabulary
+from t0x.checkpoints.model_dir import CHECKPOINTS, DESCRIPTION_FILE, best_step, read_description, saved_steps
 from t0x.errors import T0xError, first_line
-from t0x.models.model_dir import CHECKPOINTS, DESCRIPTION_FILE, best_step, read_description, saved_steps
-from t0x.paths import absolute
+from t0x.runtime import hosts
+from t0x.runtime.paths import absolute
+from t0x.tokens.tokenizer import Tokenizer
+from t0x.tokens.vocabulary import Vocabulary
 from t0x.training.settings import TrainSettings
 from t0x.training.step import TrainState
 
@@ -23,7 +23,8 @@ CONFIG_FILE = "config.gin"
 # Changing any other setting would make a resumed run neither the old run nor the new one.
 _FREE_TO_CHANGE = {
     "model_dir", "data_dir", "skip_missing", "train_steps", "train_steps_relative", "microbatch_size",
-    "checkpoint_period", "keep_checkpoints", "eval_period", "eval_tasks", "eval_method", "eval_sample",
+    "checkpoint_period", "keep_checkpoints", "eval_period", "eval_tasks", "eval_method", "eval_metrics", "download_missing", "profile_dir",
+    "eval_sample",
     "final_eval_tasks", "final_eval_sample", "mesh", "logical_axis_rules", "attention", "rematerialize", "scan_layers",
     "data", "templates", "own_datasets", "corpus",  # Their contents are compared.
 }  # fmt: skip
@@ -51,6 +52,8 @@ def step_to_resume(directory: epath.Path, settings: TrainSettings, data: dict[st
     now = json.loads(json.dumps(describe_run(settings, data, saved["first_step"])))
     # A setting that the run's version of t0x did not have was at its default.
     defaults = {settings.macro(name) for name in type(settings).model_fields if settings.is_default(name)}
+    if settings.input_eos is None:  # The run keeps its own.
+        del now["settings"]["INPUT_EOS"]
     changes = [
         f"{macro} was {saved['settings'].get(macro)!r} and is now {value!r}"
         for macro, value in now["settings"].items()

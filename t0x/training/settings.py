@@ -1,10 +1,10 @@
 """The settings of a training run."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
 import pydantic
 
-from t0x.evaluation.settings import Method
 from t0x.models.t5_config import T5Config
 from t0x.settings import Count, Location, Settings
 from t0x.training.optimizer import Adafactor
@@ -20,6 +20,9 @@ class TrainSettings(Settings, frozen=True, revalidate_instances="always"):
     corpus: Location | None = None
     mixture_or_task_module: str | None = None
     held_out_family: str | None = None
+    mixing_temperature: pydantic.PositiveFloat | None = None
+    mixing_rate: Callable[..., float] | None = None
+    train_sample: Count | None = None
     initial_checkpoint_path: Location | None = None
     architecture: T5Config | None = None
 
@@ -44,7 +47,8 @@ class TrainSettings(Settings, frozen=True, revalidate_instances="always"):
     keep_checkpoints: Count | None = None
     eval_period: pydantic.NonNegativeInt | None = 1000
     eval_tasks: str | tuple[str, ...] | None = None
-    eval_method: Method = "rank"
+    eval_method: Any = None
+    eval_metrics: Any = None
     eval_sample: Count = 100
     final_eval_tasks: str | tuple[str, ...] | None = None
     final_eval_sample: Count | None = None

@@ -4,13 +4,13 @@ import logging
 
 import jax
 
+from t0x.checkpoints.loading import read_model, with_vocabulary
 from t0x.errors import T0xError
-from t0x.models.compilation_cache import enable_compilation_cache
-from t0x.models.compute import Compute
-from t0x.models.layout import Layout
-from t0x.models.loading import read_model, with_vocabulary
 from t0x.models.model import Model
 from t0x.models.t5 import T5
+from t0x.ops.compute import Compute
+from t0x.runtime.compilation_cache import enable_compilation_cache
+from t0x.runtime.mesh import Layout
 from t0x.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)

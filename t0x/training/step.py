@@ -12,14 +12,14 @@ import numpy as np
 import optax
 from jax import Array
 
-from t0x.models.compute import Compute
 from t0x.models.model import Config, Model, Network, network_for
-from t0x.models.precision import round_kernels
-from t0x.models.programs import Programs
 from t0x.models.stages import Params
-from t0x.training.batches import Microbatch
+from t0x.ops.compute import Compute
+from t0x.ops.matmul import round_kernels
+from t0x.runtime.programs import Programs
 from t0x.training.objective import LossSums, objective
 from t0x.training.optimizer import Adafactor, OptimizerState
+from t0x.training.pipeline.batches import Microbatch
 from t0x.training.settings import TrainSettings
 from t0x.training.strategy import choose_strategy
 

@@ -3,12 +3,12 @@
 import os
 from typing import NamedTuple
 
-from t0x.models.compute import Attention, Compute, default_attention
-from t0x.models.layout import Layout
 from t0x.models.model import Config, count_weights
-from t0x.models.precision import resolve_dtype
 from t0x.models.t5_config import T5Config
-from t0x.training.batches import microbatch_size
+from t0x.ops.compute import Attention, Compute, default_attention
+from t0x.ops.matmul import resolve_dtype
+from t0x.runtime.mesh import Layout
+from t0x.training.pipeline.batches import microbatch_size
 from t0x.training.settings import TrainSettings
 
 # Of a microbatch on one replica: the first that fits without rematerializing, or else the middle one.

@@ -8,10 +8,10 @@ from typing import Any
 import tabulate
 from etils import epath
 
-from t0x.data.catalog import Role, find_dataset
+from t0x.checkpoints.model_dir import read_log
 from t0x.errors import unknown_name
 from t0x.evaluation.results import Results
-from t0x.models.model_dir import read_log
+from t0x.tasks.catalog import Role, find_dataset
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

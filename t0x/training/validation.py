@@ -6,20 +6,20 @@ from typing import Any
 
 from etils import epath
 
-from t0x import hosts
-from t0x.data.catalog import Role, find_dataset
-from t0x.data.examples import Example
-from t0x.data.sources import Source
+from t0x.checkpoints.loading import layout_of, read_model
+from t0x.checkpoints.model_dir import CHECKPOINTS
 from t0x.evaluation.evaluate import examine
 from t0x.evaluation.exam import prepare_exam
 from t0x.evaluation.results import Results
 from t0x.evaluation.settings import EvalSettings
-from t0x.models.loading import layout_of, read_model
 from t0x.models.model import Model
-from t0x.models.model_dir import CHECKPOINTS
+from t0x.runtime import hosts
 from t0x.scoring.request import Request
 from t0x.scoring.scorer import Scorer
 from t0x.settings import Settings
+from t0x.tasks.catalog import Role, find_dataset
+from t0x.tasks.splits import Source
+from t0x.training.pipeline.examples import Example
 from t0x.training.settings import TrainSettings
 
 
@@ -91,6 +91,6 @@ class Validator:
         ]
         names = ", ".join(f"{result.dataset} ({result.prompts} prompts)" for result in usable)
         basis = (
-            f"mean of median accuracies by {self._settings.eval_method} on {self._settings.eval_sample} rows of {names}"
+            f"mean of median accuracies by {results.settings['method']} on {self._settings.eval_sample} rows of {names}"
         )
         return (statistics.fmean(result.median for result in usable), basis) if usable else None

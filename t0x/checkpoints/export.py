@@ -1,0 +1,80 @@
+"""Writes a model for other tools."""
+
+import json
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import jax
+import numpy as np
+import safetensors.numpy
+from flax import traverse_util
+
+from t0x.checkpoints.huggingface_causal import describe_causal
+from t0x.checkpoints.huggingface_t5 import describe_t5
+from t0x.checkpoints.loading import read_model
+from t0x.checkpoints.t5x import write_t5x
+from t0x.errors import T0xError, unknown_name
+from t0x.models.model import Model
+from t0x.models.t5_config import T5Config
+from t0x.runtime.mesh import make_layout
+from t0x.runtime.paths import is_remote
+from t0x.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_SHARD_BYTES = 5 * 10**9
+
+
+def convert(source: str | os.PathLike[str], target: str | os.PathLike[str], to: str, **loading: Any) -> Path:
+    """Writes the model at `source` into the new folder `target`, as `hf` or `t5x`. `loading` is as for `load_model`."""
+    if to not in _WRITERS:
+        raise unknown_name("format", to, _WRITERS)
+    if is_remote(target):
+        raise T0xError(f"{target} is not a local folder. Convert into one, and copy that.")
+    folder = Path(target).expanduser().resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise T0xError(f"{target} already holds something, and t0x will not write over it.")
+    on_host = make_layout(devices=jax.local_devices(backend="cpu")[:1])
+    model = read_model(source, Settings.checked(loading), on_host, with_optimizer=to == "t5x")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:  # Renamed into place when whole.
+        (partial := Path(scratch, "model")).mkdir()
+        _WRITERS[to](model, partial)
+        partial.replace(folder)
+    return folder
+
+
+def write_huggingface(model: Model, folder: Path) -> None:
+    weights = {path: np.asarray(weight) for path, weight in traverse_util.flatten_dict(model.params, sep="/").items()}
+    config = model.config
+    settings, tensors = (
+        describe_t5(config, weights) if isinstance(config, T5Config) else describe_causal(config, weights)
+    )
+    shards = huggingface_hub.split_state_dict_into_shards_factory(
+        tensors,
+        get_storage_size=lambda tensor: tensor.nbytes,
+        filename_pattern="model{suffix}.safetensors",
+        max_shard_size=_SHARD_BYTES,
+    )
+    for filename, names in shards.filename_to_tensors.items():
+        # Most are transposed views, which XLA lays out faster than NumPy.
+        shard = {name: np.asarray(jax.device_put(tensors[name], jax.local_devices(backend="cpu")[0])) for name in names}
+        safetensors.numpy.save_file(shard, folder / filename, metadata={"format": "pt"})
+    files = {"config.json": settings}
+    if shards.is_sharded:
+        files["model.safetensors.index.json"] = {"metadata": shards.metadata, "weight_map": shards.tensor_to_filename}
+    if model.vocabulary is None:
+        log.warning("%s has no vocabulary, so only its weights are written. --vocabulary names one.", model.name)
+    else:
+        (folder / model.vocabulary.FILE).write_bytes(model.vocabulary.model)
+        files["tokenizer_config.json"] = model.vocabulary.transformers_settings()
+    for filename, content in files.items():
+        (folder / filename).write_text(json.dumps(content, indent=2) + "\n")
+
+
+_WRITERS: dict[str, Callable[[Model, Path], None]] = {"hf": write_huggingface, "t5x": write_t5x}

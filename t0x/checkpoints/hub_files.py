@@ -1,0 +1,154 @@
+"""The files of a Hugging Face model, in a folder or on the Hub, and the tensors in them."""
+
+import hashlib
+import json
+import pickle
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+from etils import epath
+from flax import serialization, traverse_util
+
+from t0x.checkpoints.torch_file import read_torch_file
+from t0x.errors import T0xError, first_line
+from t0x.runtime.cache import cache_dir
+from t0x.runtime.paths import is_remote
+
+NamedTensors = Iterable[tuple[str, np.ndarray]]
+
+_CONFIG = "config.json"  # Every model has it, and it is asked for first.
+
+
+class ModelFiles:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._outage: str | None = None  # Why the Hub could not be reached, once that is known.
+
+    def find(self, filename: str) -> Path | None:
+        """The file on this machine, downloaded if need be; None if the model has no such file."""
+        if Path(self.name).is_dir():
+            return path if (path := Path(self.name, filename)).is_file() else None
+        if is_remote(self.name):
+            return _downloaded(epath.Path(self.name, filename))
+        return self._from_hub(filename)
+
+    def _from_hub(self, filename: str) -> Path | None:
+        import huggingface_hub
+        from huggingface_hub import errors
+
+        try:
+            # Asking again would cost half a minute of retries if the Hub is out of reach. The answer is not stale,
+            # since fetching the configuration has brought the cache to the latest revision.
+            known = huggingface_hub.try_to_load_from_cache(self.name, filename)
+            if filename != _CONFIG and known is huggingface_hub._CACHED_NO_EXIST:
+                return None
+            return Path(huggingface_hub.hf_hub_download(self.name, filename, local_files_only=bool(self._outage)))
+        except errors.LocalEntryNotFoundError as error:
+            self._outage = self._outage or first_line(error.__cause__ or error)
+            if filename == _CONFIG:
+                raise self._not_fetched(filename, self._outage) from error
+            return None  # The cache may still hold the weights in another format.
+        except errors.EntryNotFoundError:
+            return None
+        except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+            raise T0xError(
+                f"{self.name} is not a folder, and did not load from the Hub: {first_line(error)} Check the name; a "
+                "private or gated model needs `hf auth login`."
+            ) from error
+        except Exception as error:  # A broken transfer raises whatever the Hub's HTTP library of the day does.
+            raise self._not_fetched(filename, first_line(error)) from error
+
+    def _not_fetched(self, what: str, cause: str) -> T0xError:
+        return T0xError(
+            f"{self.name} is not a folder, and its {what} is not in the cache and did not load from the Hub "
+            f"({cause.partition('. ')[0].rstrip('.')}). If the name is right, run `hf download {self.name} "
+            "--local-dir FOLDER` where the Hub can be reached, copy that folder here, and give its path as the model."
+        )
+
+    def read_json(self, filename: str) -> dict[str, Any] | None:
+        path = self.find(filename)
+        try:
+            return None if path is None else dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise T0xError(f"{path} is not a JSON object: {error}") from error
+
+    def tensors(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Every tensor, one at a time, named and laid out as in PyTorch."""
+        for filename, read in _READERS.items():
+            index = None if self.find(filename) else self.read_json(f"{filename}.index.json") or {}
+            if shards := [filename] if index is None else sorted(set(index.get("weight_map", {}).values())):
+                for shard in shards:
+                    yield from self._read(shard, read)
+                return
+        if self._outage:
+            raise self._not_fetched("file of weights", self._outage)
+        raise T0xError(f"{self.name} has no weights: none of {', '.join(_READERS)}, whole or in shards.")
+
+    def _read(self, filename: str, read: Callable[[Path], NamedTensors]) -> NamedTensors:
+        if (path := self.find(filename)) is None:
+            if self._outage:
+                raise self._not_fetched(filename, self._outage)
+            raise T0xError(f"{self.name} lacks the shard {filename}.")
+        try:
+            yield from read(path)
+        except _DAMAGED as error:
+            raise T0xError(f"Cannot read {path}: {first_line(error)}") from error
+
+
+def _downloaded(remote: epath.Path) -> Path | None:
+    """A copy of a file in an object store, because the readers map files into memory."""
+    if not remote.exists():
+        return None
+    version = remote.stat()
+    name = hashlib.sha256(f"{remote} {version.length} {version.mtime}".encode()).hexdigest()
+    if not (path := cache_dir() / "files" / name).exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:  # Renamed into place when whole.
+            remote.copy(Path(scratch, name))
+            Path(scratch, name).replace(path)
+    return path
+
+
+def same_values(first: jax.Array, second: jax.Array) -> bool:
+    """Arrays spread over several hosts have to be compared where they are. For the rest, that is slower."""
+    return bool((np if first.is_fully_addressable else jax.numpy).array_equal(first, second))
+
+
+def is_transpose(first: jax.Array, second: jax.Array) -> bool:
+    """Up to the rounding of `first`."""
+    if not first.is_fully_addressable:
+        return same_values(first.T, second.astype(first.dtype))
+    turned, other = np.asarray(first).T, np.asarray(second)  # One row settles most cases.
+    return all(np.array_equal(turned[:rows], other[:rows].astype(first.dtype)) for rows in (1, None))
+
+
+def _read_safetensors(path: Path) -> NamedTensors:
+    with safetensors.safe_open(path, "numpy") as file:
+        names = file.keys()
+    for name in names:  # Opened for each, or the whole file would stay mapped in memory beside its copy.
+        with safetensors.safe_open(path, "numpy") as file:
+            tensor = file.get_tensor(name)
+        yield name, tensor
+
+
+def _read_flax(path: Path) -> NamedTensors:
+    for name, tensor in traverse_util.flatten_dict(serialization.msgpack_restore(path.read_bytes()), sep=".").items():
+        module, _, kind = name.rpartition(".")
+        yield f"{module}.weight", tensor.T if kind == "kernel" else tensor
+
+
+_READERS: dict[str, Callable[[Path], NamedTensors]] = {
+    "model.safetensors": _read_safetensors,
+    "pytorch_model.bin": lambda path: read_torch_file(path).items(),
+    "flax_model.msgpack": _read_flax,
+}
+_DAMAGED = (
+    safetensors.SafetensorError, pickle.UnpicklingError, zipfile.BadZipFile,
+    ValueError, TypeError, KeyError, AttributeError, EOFError,
+)  # fmt: skip

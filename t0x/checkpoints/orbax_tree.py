@@ -1,0 +1,35 @@
+"""Reading an Orbax checkpoint, whatever devices wrote it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+from etils import epath
+from flax import traverse_util
+
+from t0x.checkpoints.placement import Placement
+from t0x.runtime.paths import absolute
+
+
+def stored_shapes(path: epath.Path) -> dict[str, Any]:
+    """Something with a shape and a dtype, for each path in the checkpoint."""
+    return dict(traverse_util.flatten_dict(ocp.PyTreeCheckpointHandler().metadata(absolute(path)).tree, sep="/"))
+
+
+def restore(path: epath.Path, placement: Placement, is_wanted: Callable[[str], bool] = bool) -> dict[str, jax.Array]:
+    """Arrays by path. Each host reads only the parts that its devices hold."""
+
+    def placed(name: str, stored: Any) -> ocp.ArrayRestoreArgs:
+        # The moments of a T5X checkpoint end in their own name, and are small enough to be whole everywhere.
+        sharding = placement.layout.weight_sharding(name, stored.shape) or jax.sharding.SingleDeviceSharding(
+            jax.devices()[0]
+        )
+        dtype = stored.dtype if name in ("count", "state/step") else placement.dtype(name)
+        return ocp.ArrayRestoreArgs(restore_type=jax.Array, sharding=sharding, dtype=dtype)
+
+    wanted = {name: placed(name, stored) for name, stored in stored_shapes(path).items() if is_wanted(name)}
+    nested = traverse_util.unflatten_dict(wanted, sep="/")
+    with ocp.PyTreeCheckpointer() as checkpointer:
+        tree = checkpointer.restore(absolute(path), ocp.args.PyTreeRestore(nested, nested, partial_restore=True))
+    return dict(traverse_util.flatten_dict(tree, sep="/"))

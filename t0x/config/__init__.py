@@ -1,0 +1,1 @@
+"""gin, resolved into typed settings. Nothing beneath this package knows of gin."""

@@ -1,0 +1,1 @@
+"""Matmuls and attention, with their kernels."""

@@ -1,0 +1,1 @@
+"""Rows from files, the Hub and TFDS."""

@@ -1,0 +1,147 @@
+"""Rows from a file of JSON Lines, JSON, CSV, TSV or Parquet. A file is read through once, and never held in memory."""
+
+import contextlib
+import gzip
+import io
+import itertools
+import json
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet
+from etils import epath
+
+from t0x.errors import T0xError, first_line
+from t0x.prompts.template import Row
+from t0x.sources.rows import Rows, Spool, text_checksum
+from t0x.sources.tables import read_table
+
+MAX_LINE_CHARACTERS = 16 << 20
+MAX_NESTING = 100
+
+_BATCH_ROWS = 1024
+
+
+def read_file(path: epath.Path, fields: Collection[str] = (), lines_as: str | None = None) -> Rows:
+    """`fields` show which line of a table is its header. With `lines_as`, each line of a .txt file is that field."""
+    kind = epath.Path(path.name.lower().removesuffix(".gz")).suffix
+    try:
+        if kind == ".parquet":
+            return _read_parquet(path)
+        if kind == ".txt" and lines_as:
+            lines = enumerate(lines_of(path), 1)
+            return _json_rows(((n, json.dumps({lines_as: line})) for n, line in lines if line.strip()), str(path))
+        if kind in (".csv", ".tsv", ".txt", ".tab"):
+            return read_table(lambda: lines_of(path), str(path), kind, fields)
+        if kind not in (".json", ".jsonl", ".ndjson"):
+            raise T0xError(f"t0x cannot tell the format of {path}. It reads .jsonl, .json, .csv, .tsv and .parquet.")
+        return _json_rows(_json_texts(path), str(path))
+    except UnicodeDecodeError as error:
+        raise T0xError(f"{path} is not UTF-8 text. Save it as UTF-8; in Excel, that is 'CSV UTF-8'.") from error
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+        raise T0xError(f"Cannot read {path}: {first_line(error)}") from error
+
+
+@contextlib.contextmanager
+def open_text(path: epath.Path) -> Iterator[IO[str]]:
+    with path.open("rb") as file:
+        yield io.TextIOWrapper(gzip.GzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file, "utf-8-sig")
+
+
+def lines_of(path: epath.Path) -> Iterator[str]:
+    with open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise T0xError(f"Line {number} of {path} is longer than {MAX_LINE_CHARACTERS:,} characters.")
+            yield line
+
+
+def _read_parquet(path: epath.Path) -> Rows:
+    checksum = 0
+    with path.open("rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            checksum = zlib.crc32(block, checksum)
+        batches = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(_BATCH_ROWS)
+        spool = Spool(map(_without_dictionaries, batches))
+    return Rows(spool.count, spool.read, checksum, lambda index: f"row {index} of {path}")
+
+
+def _without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Categorical columns as their values."""
+    columns = [x.dictionary_decode() if pa.types.is_dictionary(x.type) else x for x in batch.columns]
+    return pa.record_batch(columns, batch.schema.names)
+
+
+def _json_texts(path: epath.Path) -> Iterator[tuple[int | None, str]]:
+    """Each row's JSON, with its line where it has one to itself. Either kind of file is found under either suffix."""
+    with open_text(path) as file:
+        start = file.read(1 << 16).lstrip()
+    first = start.partition("\n")[0].rstrip()
+    is_one_document = (
+        start.startswith("[") or first.endswith(("{", "[")) or (first == start.rstrip() and ".json" in path.suffixes)
+    )
+    if not is_one_document:
+        yield from ((number, line.removesuffix("\n")) for number, line in enumerate(lines_of(path), 1) if line.strip())
+        return
+    import ijson
+
+    with open_text(path) as file:
+        file.buffer.read(3 * file.buffer.peek(3).startswith(b"\xef\xbb\xbf"))  # type: ignore[attr-defined]
+        try:
+            # A small buffer, because all of it is parsed before any nesting shows, at a cost that is quadratic in that.
+            parsed = ijson.parse(file.buffer, buf_size=2048, use_float=True, multiple_values=True)  # type: ignore[attr-defined]
+            events = _shallow(parsed, path)
+            for item in ijson.items(events, "item" if start.startswith("[") else ""):
+                yield from ((None, json.dumps(row)) for row in ([item] if start.startswith("[") else _unwrapped(item)))
+        except ijson.JSONError as error:
+            raise T0xError(f"{path} is not valid JSON: {first_line(error)}") from error
+
+
+def _shallow(events: Iterable[tuple[str, str, Any]], path: epath.Path) -> Iterator[tuple[str, str, Any]]:
+    for event in events:
+        if len(event[0]) > MAX_NESTING and event[0].count(".") > MAX_NESTING:
+            raise T0xError(f"{path} is nested more than {MAX_NESTING} levels deep.")
+        yield event
+
+
+def _unwrapped(document: Any) -> list[Any]:
+    """The rows in a document such as {"data": [...]}, or else the document as one row."""
+    values = list(document.values()) if isinstance(document, dict) else []
+    lists = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
+    return lists[0] if len(lists) == len(values) == 1 else [document]
+
+
+def _json_rows(texts: Iterator[tuple[int | None, str]], origin: str) -> Rows:
+    # The spool holds the text, not its values: Arrow's JSON reader would retype text that looks like a date.
+    checksum = 0
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        nonlocal checksum
+        while own := list(itertools.islice(texts, _BATCH_ROWS)):
+            lines, rows = zip(*own, strict=True)
+            batch = pa.record_batch([pa.array(lines, pa.int64()), pa.array(rows, pa.large_string())], ["line", "json"])
+            checksum = text_checksum(batch["json"], checksum)
+            yield batch
+
+    spool = Spool(batches())
+
+    def where(index: int) -> str:
+        line = spool.read(index)["line"]
+        return f"row {index}{f' (line {line})' * bool(line)} of {origin}"
+
+    return Rows(spool.count, _parsing(lambda index: str(spool.read(index)["json"]), where), checksum, where)
+
+
+def _parsing(text: Callable[[int], str], where: Callable[[int], str]) -> Callable[[int], Row]:
+    def read(index: int) -> Row:
+        try:
+            row = json.loads(text(index))
+        except (ValueError, RecursionError) as error:
+            raise T0xError(f"Cannot read {where(index)}: it is not JSON: {error}") from error
+        if not isinstance(row, dict):
+            raise T0xError(f"Cannot read {where(index)}: it is not a JSON object.")
+        return row
+
+    return read

@@ -1,0 +1,1 @@
+"""Tasks, each a template over a dataset: the catalog, mixtures, labels and users' own."""

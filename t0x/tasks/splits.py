@@ -1,0 +1,226 @@
+"""Where rows come from: a folder, the Hugging Face Hub, or TFDS."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from etils import epath
+
+from t0x.errors import T0xError, first_line, unknown_name
+from t0x.prompts.p3 import p3
+from t0x.prompts.template import Row
+from t0x.settings import Settings
+from t0x.sources.files import read_file
+from t0x.sources.rows import MissingDataError, Rows
+from t0x.sources.trec import with_template_labels
+from t0x.tasks.bigbench import TASK_FILES, read_bigbench
+from t0x.tasks.catalog import CATALOG, Dataset, Role
+from t0x.tasks.own import OwnDataset, own_dataset
+from t0x.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+SPLIT_SUFFIXES = (".jsonl.gz", ".jsonl", ".parquet")
+_HUB_SPLIT_NAMES = {("wiki_bio", "validation"): "val"}
+_MENDS: dict[str, Callable[[Row], Row]] = {
+    "trec": with_template_labels,
+    "samsum": lambda row: {key: value or "" for key, value in row.items()},  # A null would be printed as "None".
+}
+
+
+class Source:
+    """Opens the splits of datasets, each once. `data_dir` is a folder; without it, `name` is `hub` or `tfds`."""
+
+    def __init__(
+        self, data_dir: str | os.PathLike[str] | None = None, name: str = "hub", own: Sequence[Dataset] = ()
+    ) -> None:
+        if name not in _PUBLISHED:
+            raise unknown_name("data source", name, _PUBLISHED)
+        if data_dir is not None and name != "hub":
+            raise T0xError("Rows come from a data folder or from TFDS, not both. TFDS_DATA_DIR sets TFDS's folder.")
+        self.data_dir = None if data_dir is None else epath.Path(data_dir).expanduser()
+        if self.data_dir is not None and not self.data_dir.is_dir():
+            raise T0xError(f"The data folder {self.data_dir} does not exist.")
+        self.own = {dataset.name: dataset for dataset in own}  # The user's datasets, which hide others of their names.
+        self._read_published = _PUBLISHED[name] if self.data_dir is None else self._read_folder
+        self._opened: dict[tuple[Dataset, str], Rows] = {}
+
+    def rows(self, dataset: Dataset, split: str) -> Rows:
+        if (dataset, split) not in self._opened:
+            rows = self._read(dataset, split)
+            rows = rows.map(_MENDS[dataset.name]) if dataset.name in _MENDS and dataset.hub_id else rows
+            self._opened[dataset, split] = dataset.with_field_names(rows) if isinstance(dataset, OwnDataset) else rows
+        return self._opened[dataset, split]
+
+    def _read(self, dataset: Dataset, split: str) -> Rows:
+        if dataset.role & Role.BIG_BENCH:
+            return self._read_bigbench(dataset, split)
+        if isinstance(dataset, OwnDataset) and dataset.data is not None:
+            if split not in dataset.data:
+                raise MissingDataError(f"its data has only {', '.join(dataset.data)}")
+            return dataset.read(split)
+        is_on_hub = isinstance(dataset, OwnDataset) and dataset.is_on_hub
+        return (_read_hub if is_on_hub else self._read_published)(dataset, split)
+
+    def _read_bigbench(self, dataset: Dataset, split: str) -> Rows:
+        if split != "test":
+            raise MissingDataError("BIG-bench has only a test split, and must never be trained on")
+        in_folder = [self.data_dir / dataset.name / name for name in TASK_FILES] if self.data_dir else []
+        for file in [epath.Path(dataset.file).expanduser()] if dataset.file else in_folder:
+            if file.exists():
+                return read_bigbench(file)
+        raise MissingDataError(
+            f"no {dataset.file or f'{dataset.name}/task.json in the data folder'}; copy the task's folder from "
+            "bigbench/benchmark_tasks in the google/BIG-bench repository"
+        )
+
+    def lacks(self, dataset: Dataset, split: str) -> bool:
+        """Whether the data folder is known to have no such split."""
+        is_elsewhere = isinstance(dataset, OwnDataset) or dataset.role & Role.BIG_BENCH
+        return not (self.data_dir is None or is_elsewhere or self._files(dataset, split))
+
+    def _files(self, dataset: Dataset, split: str) -> list[epath.Path]:
+        assert self.data_dir is not None
+        return [file for end in SPLIT_SUFFIXES if (file := self.data_dir / dataset.name / f"{split}{end}").exists()]
+
+    def _read_folder(self, dataset: Dataset, split: str) -> Rows:
+        assert self.data_dir is not None
+        folder, files = self.data_dir / dataset.name, self._files(dataset, split)
+        if len(files) > 1:
+            raise T0xError(f"Both {files[0]} and {files[1]} hold the {split} split. Keep one.")
+        if not files:
+            raise MissingDataError(f"no {folder / split}.jsonl.gz (on the Hub: {dataset.hub_id})")
+        return read_file(files[0])
+
+
+def open_source(settings: Settings, names: Iterable[str], split: str) -> Source:
+    """With the user's own datasets. `names` are those that were asked for, and `split` is what one file stands for."""
+    own = []
+    for name, entry in settings.own_datasets.items():
+        for key in entry.keys() - {"data", "templates", "labels"}:
+            raise unknown_name(f"key of {name!r} in OWN_DATASETS", key, ("data", "templates", "labels"))
+        own.append(own_dataset(**{"labels": settings.labels, **entry}, name=name, split=split))
+    if settings.data is not None:
+        own.append(own_dataset(settings.data, settings.templates, labels=settings.labels, split=split))
+    elif settings.templates is not None:
+        if len(named := list(names)) != 1 or not (named[0] in CATALOG or named[0] in p3().datasets):
+            raise T0xError("Your templates need rows: give --data FILE, or name one dataset with --tasks.")
+        own.append(own_dataset(None, settings.templates, named[0], settings.labels))
+    return Source(settings.data_dir, settings.data_source, own)
+
+
+def _read_hub(dataset: Dataset, split: str) -> Rows:
+    import datasets
+
+    split = _HUB_SPLIT_NAMES.get((dataset.name, split), split)
+    try:
+        try:
+            loaded = datasets.load_dataset(dataset.hub_id, dataset.subset, split=split)
+        except RuntimeError as error:
+            if "scripts are no longer supported" not in str(error):
+                raise
+            # The Hub keeps a Parquet copy of datasets that were published as loading scripts.
+            files = f"hf://datasets/{dataset.hub_id}@refs/convert/parquet/{dataset.subset or '*'}/{split}/*.parquet"
+            loaded = datasets.load_dataset("parquet", data_files=files, split="train")
+    except (OSError, ValueError) as error:
+        hint = f" (TFDS has it as {dataset.tfds_name})" * bool(dataset.tfds_name)
+        raise MissingDataError(f"{dataset.hub_id} did not load from the Hub: {first_line(error)}{hint}") from error
+    return Rows(len(loaded), loaded.__getitem__, where=lambda index: f"row {index} of {dataset.hub_id} {split}")
+
+
+def _read_tfds(dataset: Dataset, split: str) -> Rows:
+    from t0x.sources.tfds import read_tfds
+
+    if dataset.tfds_name is None:
+        raise MissingDataError(f"TFDS has no builder for it (on the Hub: {dataset.hub_id})")
+    return read_tfds(dataset.tfds_name, split, bool(dataset.rounds))
+
+
+_PUBLISHED: dict[str, Callable[[Dataset, str], Rows]] = {"hub": _read_hub, "tfds": _read_tfds}
+
+
+@dataclass(frozen=True)
+class TaskRows:
+    """A task with the rows of one split."""
+
+    task: Task
+    split: str
+    rows: Rows
+
+    def fault(self, index: int, cause: object) -> T0xError:
+        return T0xError(f"Cannot use {self.rows.where(index)} with the template {self.task.template.name!r}: {cause}.")
+
+
+Split = str | Mapping[str, str] | None  # One for all datasets, one for some of them, or each one's default.
+
+
+@dataclass
+class Opened:
+    found: list[TaskRows] = field(default_factory=list)
+    also: dict[Task, TaskRows] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)  # The cause, by "dataset split".
+
+
+def open_tasks(
+    tasks: Sequence[Task], split: Split, source: Source, also: Split = None, with_target: bool = True
+) -> Opened:
+    """Each task's rows in `split`, and in the split `also` if there is one; and all that is missing."""
+    opened = Opened()
+
+    def open_split(task: Task, name: str | None, with_target: bool) -> TaskRows | None:
+        stored = task.stored_split(name)
+        if (label := f"{task.dataset.name} {stored}") not in opened.missing:
+            try:
+                rows = source.rows(task.dataset, stored)
+                return TaskRows(task.for_rows(rows, with_target), stored, rows)
+            except MissingDataError as error:
+                opened.missing[label] = str(error)
+        return None
+
+    for task in (task for task in tasks if task.covers(_split_of(task, split))):
+        part = open_split(task, _split_of(task, split), with_target)
+        # Outside the catalog, only looking can tell whether a dataset has a validation split.
+        if not (part or _split_of(task, split) or task.dataset.name in CATALOG):
+            part = open_split(task, "test", with_target)
+            opened.missing.pop(f"{task.dataset.name} validation" if part else "", None)
+        other = open_split(task, _split_of(task, also), True) if also else None
+        if part and (other or not also):
+            opened.found.append(part)
+            opened.also |= {task: other} if other else {}
+    return opened
+
+
+def _split_of(task: Task, split: Split) -> str | None:
+    return split.get(task.dataset.name) if isinstance(split, Mapping) else split
+
+
+def require_tasks(
+    tasks: Sequence[Task],
+    split: Split,
+    source: Source,
+    *,
+    skip_missing: bool = False,
+    also: Split = None,
+    with_target: bool = True,
+) -> Opened:
+    """`open_tasks`, with one error for all that is missing, unless told to go on without it."""
+    for name in split.keys() - {*CATALOG, *(task.dataset.name for task in tasks)} if isinstance(split, Mapping) else ():
+        raise unknown_name("dataset in SPLIT", name, CATALOG)
+    opened = open_tasks(tasks, split, source, also, with_target)
+    if opened.missing and not (skip_missing and opened.found):
+        advice = (
+            "Save each as <dataset>/<split>.jsonl.gz, .jsonl or .parquet in the data folder (--data_dir, DATA_DIR), "
+            "with the Hub's field names. With no data folder, rows are downloaded from the Hub."
+        )
+        if opened.found:
+            advice += " --skip_missing (SKIP_MISSING = True) goes on with the rest."
+        listing = "".join(f"\n  {label}: {cause}" for label, cause in opened.missing.items())
+        raise MissingDataError(f"Missing data:{listing}\n{advice}")
+    if not opened.found:
+        raise T0xError(f"None of the tasks has a split named {split!r}.")
+    if opened.missing:
+        log.warning(
+            "Going on with %d of %d tasks. Missing: %s.", len(opened.found), len(tasks), ", ".join(opened.missing)
+        )
+    return opened

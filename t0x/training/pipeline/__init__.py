@@ -1,0 +1,1 @@
+"""From tasks to a step's arrays: mixing, packing and loading."""

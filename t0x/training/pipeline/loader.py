@@ -1,0 +1,84 @@
+"""Each step's batch, of which a host prepares only its own rows, one step ahead."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+
+from t0x.models.model import Config, Model
+from t0x.models.t5_config import T5Config
+from t0x.runtime import hosts
+from t0x.training.pipeline import batches
+from t0x.training.pipeline.examples import ExampleStream
+from t0x.training.pipeline.flops import training_flops
+from t0x.training.pipeline.packing import Packer, RowShape
+from t0x.training.settings import TrainSettings
+from t0x.training.strategy import choose_strategy
+
+
+class TrainingBatch(NamedTuple):
+    microbatches: list[batches.Microbatch]  # With this host's rows.
+    totals: Counter[str]  # Over all hosts: examples, tokens, target_tokens, negative_tokens, filled and flops.
+
+
+def row_shape(config: Config, settings: TrainSettings) -> RowShape:
+    return RowShape(settings.task_feature_lengths, joined=not isinstance(config, T5Config))
+
+
+class Loader:
+    """The streams fill equal runs of the batch's rows, in order, and so do the groups of hosts."""
+
+    def __init__(self, streams: Sequence[ExampleStream], model: Model, settings: TrainSettings) -> None:
+        self._settings, self._config, self.shape = settings, model.config, row_shape(model.config, settings)
+        groups = model.layout.host_groups()
+        self._speakers = [group[0] for group in groups]
+        self._microbatch_rows = choose_strategy(model.config, model.layout, settings).microbatch_size // len(groups)
+        self._count, self._per_stream = settings.batch_size // len(groups), settings.batch_size // len(streams)
+        self._first = self._count * next(number for number, group in enumerate(groups) if jax.process_index() in group)
+        needed = range(self._first // self._per_stream, (self._first + self._count - 1) // self._per_stream + 1)
+        self._packers = {number: Packer(streams[number], self.shape, pack=settings.pack) for number in needed}
+        self._states: list[tuple[int, Any]] = []
+        self._pool = ThreadPoolExecutor(1)
+        self._upcoming: Future[Any] | None = None
+
+    def next_batch(self) -> TrainingBatch:
+        laid_out, totals, self._states = (self._upcoming or self._pool.submit(self._prepare)).result()
+        self._upcoming = self._pool.submit(self._prepare)
+        # All hosts must run the same programs, so they agree on the number and shapes of the microbatches.
+        reports = hosts.gather([batches.row_sizes(laid_out), totals])
+        by_row = itertools.zip_longest(*(report[0] for report in reports), fillvalue=(0, 0))
+        sizes = [batches.Size(*map(max, zip(*row, strict=True))) for row in by_row]
+        totals = sum((Counter(reports[host][1]) for host in self._speakers), Counter())
+        denominator = batches.denominator(self._settings, totals["examples"], totals["target_tokens"])
+        microbatches = batches.split(laid_out, self._microbatch_rows, sizes, self.shape, self._settings, denominator)
+        return TrainingBatch(microbatches, totals)
+
+    def _prepare(self) -> tuple[batches.Microbatch, dict[str, int], list[tuple[int, Any]]]:
+        drawn = [packer.next_row() for packer in self._packers.values() for _ in range(self._per_stream)]
+        rows = drawn[self._first % self._per_stream :][: self._count]
+        examples = [example for row in rows for example in row]
+        totals = {
+            "examples": len(examples),
+            "tokens": sum(sum(map(len, example)) for example in examples),
+            "target_tokens": sum(len(example.targets) for example in examples),
+            "negative_tokens": sum(len(example.negative_targets) for example in examples),
+            "filled": sum(self.shape.sizes(example)[0] for example in examples),
+            "flops": training_flops(self._config, examples),
+        }
+        states = [(number, packer.get_state()) for number, packer in self._packers.items()]
+        return batches.lay_out(rows, self._first, self.shape, self._settings), totals, states
+
+    def get_state(self) -> list[Any]:
+        """Of every stream, after the latest batch that was handed out."""
+        states = dict(itertools.chain.from_iterable(hosts.gather(self._states)))
+        return [states[number] for number in range(len(states))]
+
+    def set_state(self, states: Sequence[Any]) -> None:
+        for number, packer in self._packers.items():
+            packer.set_state(states[number])
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)

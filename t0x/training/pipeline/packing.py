@@ -1,0 +1,74 @@
+"""Fills rows with whole examples, by best fit."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from t0x.settings import FeatureLengths
+from t0x.training.pipeline.examples import Example, ExampleStream
+
+LOOKAHEAD = 32
+_CLOSING_GAP = 0.01
+
+PackedRow = list[Example]
+
+
+@dataclass(frozen=True)
+class RowShape:
+    lengths: FeatureLengths
+    joined: bool = False  # Whether inputs and targets share one sequence, as for a decoder-only model.
+
+    @property
+    def length(self) -> int:
+        return self.lengths.inputs + self.joined * self.lengths.targets
+
+    @property
+    def room(self) -> tuple[int, ...]:
+        """For tokens and for labels: in the row, and in its twin of wrong-label examples."""
+        return (self.length, self.lengths.targets) * 2
+
+    def sizes(self, example: Example) -> tuple[int, ...]:
+        inputs, targets, negative_inputs, negative_targets = map(len, example)
+        return (
+            inputs + self.joined * targets,
+            targets,
+            negative_inputs + self.joined * negative_targets,
+            negative_targets,
+        )
+
+
+class Packer:
+    """Takes the examples that fit in their order of arrival, until the best fit among them would close the row.
+
+    Always taking the best fit would fill no better, and would favour long examples at the start of a run.
+    No example waits more than `LOOKAHEAD` rows, and the mixture keeps its rates.
+    """
+
+    def __init__(self, stream: ExampleStream, shape: RowShape, *, pack: bool = True) -> None:
+        self._stream, self.shape, self._pack = stream, shape, pack
+        self._examples = iter(stream)
+        self._waiting: list[Example] = []
+
+    def next_row(self) -> PackedRow:
+        if not self._pack:
+            return [next(self._examples)]
+        row: PackedRow = []
+        room = self.shape.room
+        while True:
+            self._waiting += (next(self._examples) for _ in range(LOOKAHEAD - len(self._waiting)))
+            sizes = list(map(self.shape.sizes, self._waiting))
+            fitting = [index for index, size in enumerate(sizes) if all(map(operator.le, size, room))]
+            if not fitting:
+                return row
+            best = max(fitting, key=lambda index: sizes[index][0])
+            chosen = best if row and room[0] - sizes[best][0] <= _CLOSING_GAP * self.shape.length else fitting[0]
+            row.append(self._waiting.pop(chosen))
+            room = tuple(map(operator.sub, room, sizes[chosen]))
+
+    def get_state(self) -> Any:
+        return {"stream": self._stream.get_state(), "waiting": list(self._waiting)}
+
+    def set_state(self, state: Any) -> None:
+        self._stream.set_state(state["stream"])
+        self._examples = iter(self._stream)
+        self._waiting = [Example(*map(tuple, example)) for example in state["waiting"]]
