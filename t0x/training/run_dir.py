@@ -23,7 +23,8 @@ CONFIG_FILE = "config.gin"
 # Changing any other setting would make a resumed run neither the old run nor the new one.
 _FREE_TO_CHANGE = {
     "model_dir", "data_dir", "skip_missing", "train_steps", "train_steps_relative", "microbatch_size",
-    "checkpoint_period", "keep_checkpoints", "eval_period", "eval_tasks", "eval_method", "eval_metrics", "download_missing", "profile_dir",
+    "checkpoint_period", "keep_checkpoints", "eval_period", "eval_tasks", "eval_method", "eval_metrics",
+    "download_missing", "profile_dir",
     "eval_sample",
     "final_eval_tasks", "final_eval_sample", "mesh", "logical_axis_rules", "attention", "rematerialize", "scan_layers",
     "data", "templates", "own_datasets", "corpus",  # Their contents are compared.
