@@ -51,6 +51,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     dtype: str | None = None
     random_seed: Annotated[int, pydantic.Field(ge=0, lt=2**32), pydantic.BeforeValidator(lambda seed: seed or 0)] = 0
     vocabulary: Location | None = None
+    base_model: Location | None = None
     mlp_activation: str | None = None
     max_distance: Count | None = None
     mesh: dict[str, pydantic.StrictInt] = DEFAULT_MESH

@@ -2,14 +2,14 @@
 
 import dataclasses
 import json
+import zlib
 from pathlib import Path
 
 import jax
 import numpy as np
 import safetensors.numpy
 
-from t0x.models.model import Model
-from t0x.models.t5 import T5
+from t0x.models.model import Model, weight_shapes
 from t0x.models.t5_config import T5Config
 from t0x.runtime.mesh import Layout
 from t0x.tokens.vocabulary import Vocabulary
@@ -22,14 +22,24 @@ TINY = T5Config(
 )
 
 
+def random_weights(shapes, head_dim):
+    """Each weight follows from its path and shape alone, so that stored expected values outlive any initializer."""
+
+    def draw(path, weight):
+        name = jax.tree_util.keystr(path, simple=True, separator="/")
+        generator = np.random.default_rng(zlib.crc32(name.encode()))
+        variance = {"embedding": 1, "scale": 0}.get(path[-1].key, 1 / weight.shape[0])
+        variance /= head_dim if "query" in name else 1
+        # The added variance makes norm scales differ, so that mixing two of them up shows.
+        values = generator.normal(path[-1].key == "scale", (variance + 0.01) ** 0.5, weight.shape)
+        return jax.numpy.asarray(values.astype(np.float32))
+
+    return jax.tree.map_with_path(draw, shapes)
+
+
 def tiny_model(vocabulary=None, **changes):
     config = dataclasses.replace(TINY, **changes)
-    generator = np.random.default_rng(0)
-    # The noise makes norm scales and position biases differ, so that mixing two of them up shows.
-    params = jax.tree.map(
-        lambda weight: weight + generator.normal(0, 0.1, weight.shape).astype(np.float32),
-        T5(config).init(jax.random.key(0)),
-    )
+    params = random_weights(weight_shapes(config), config.head_dim)
     return Model("tiny", config, params, vocabulary and Vocabulary(vocabulary))
 
 

@@ -127,7 +127,7 @@ class Tuned:
     def train(self, examples, macros):
         model = self.loaded(torch.float32).train()
         self.optimizer = self.optimizer or transformers.Adafactor(model.parameters(), lr=1e-3, relative_step=False)
-        pairs = [(*pair, is_wrong) for x in examples for is_wrong, pair in enumerate((x[:2], x[2:])) if pair[1]]
+        pairs = [(*pair, is_wrong) for x in examples for is_wrong, pair in enumerate((x[:2], x[2:4])) if pair[1]]
         for group in in_groups(list(by_length(pairs, TRAINING_ROWS, TRAINING_TOKENS, 128)), BATCHES_PER_UPDATE):
             for inputs, targets, is_wrong in (zip(*batch, strict=True) for batch in group):
                 inputs, labels = padded(inputs), padded(targets, -100)

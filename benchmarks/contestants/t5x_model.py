@@ -57,7 +57,7 @@ class T5X:
             gradients, _ = jax.grad(self.model.loss_fn, has_aux=True)(optimizer.target, batch, key)
             return optimizer.apply_gradient(gradients, learning_rate=1e-3)
 
-        pairs = [pair for example in examples for pair in (example[:2], example[2:]) if pair[1]]
+        pairs = [pair for example in examples for pair in (example[:2], example[2:4]) if pair[1]]
         lengths, optimizer = (
             training_settings(macros).task_feature_lengths.model_dump(),
             self.optimizer.create(self.params),

@@ -21,5 +21,5 @@ def forward_flops(config: Config, inputs: int, targets: int) -> int:
 
 def training_flops(config: Config, examples: Iterable[Example]) -> int:
     """The gradient costs twice the forward pass."""
-    pairs = (pair for example in examples for pair in (example[:2], example[2:]) if pair[1])
-    return 3 * sum(forward_flops(config, len(inputs), len(targets)) for inputs, targets in pairs)
+    sizes = [((len(e.inputs), e.label_count), (len(e.negative_inputs), len(e.negative_targets))) for e in examples]
+    return 3 * sum(forward_flops(config, *size) for own in sizes for size in own if size[1])

@@ -62,7 +62,7 @@ class Loader:
         examples = [example for row in rows for example in row]
         totals = {
             "examples": len(examples),
-            "tokens": sum(sum(map(len, example)) for example in examples),
+            "tokens": sum(example.token_count for example in examples),
             "target_tokens": sum(len(example.targets) for example in examples),
             "negative_tokens": sum(len(example.negative_targets) for example in examples),
             "filled": sum(self.shape.sizes(example)[0] for example in examples),

@@ -28,7 +28,8 @@ class RowShape:
         return (self.length, self.lengths.targets) * 2
 
     def sizes(self, example: Example) -> tuple[int, ...]:
-        inputs, targets, negative_inputs, negative_targets = map(len, example)
+        inputs, targets = len(example.inputs), example.label_count
+        negative_inputs, negative_targets = len(example.negative_inputs), len(example.negative_targets)
         return (
             inputs + self.joined * targets,
             targets,
@@ -71,4 +72,8 @@ class Packer:
     def set_state(self, state: Any) -> None:
         self._stream.set_state(state["stream"])
         self._examples = iter(self._stream)
-        self._waiting = [Example(*map(tuple, example)) for example in state["waiting"]]
+        self._waiting = [Example(*map(_as_tuples, example)) for example in state["waiting"]]
+
+
+def _as_tuples(stored: Any) -> Any:
+    return tuple(map(_as_tuples, stored)) if isinstance(stored, list | tuple) else stored
