@@ -9,7 +9,7 @@ from t0x.models.causal import Causal
 from t0x.prompts.template import Prompt
 from t0x.scoring.causal_passes import CausalPasses
 from t0x.scoring.request import Request
-from t0x.settings import FeatureLengths
+from t0x.settings import FeatureLengths, Settings
 from t0x.training.objective import objective
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.packing import RowShape
@@ -58,7 +58,7 @@ def test_real_models_match_transformers(name):
 
 
 def test_context_and_choice_are_encoded_together_with_no_eos(model):
-    encode, encoding = model.vocabulary.encode, model.encoding(FeatureLengths())
+    encode, encoding = model.vocabulary.encode, model.encoding(Settings())
     context, continuation, _ = encoding.pair(Prompt("The film is ", ""), "the best")
     assert (context, context + continuation) == (encode("The film is"), encode("The film is  the best"))
     assert encoding.training_pair(Prompt("The film is ", ""), "the best").continuation == (*continuation, 1)
@@ -66,14 +66,17 @@ def test_context_and_choice_are_encoded_together_with_no_eos(model):
 
 def test_a_long_context_loses_its_start_but_not_its_bos(model):
     text, start = "a b c " * 200 + "the end", model.vocabulary.start
-    context, continuation, truncated = model.encoding(FeatureLengths()).pair(Prompt(text, ""), "yes")
+    context, continuation, truncated = model.encoding(Settings()).pair(Prompt(text, ""), "yes")
     assert (len(context + continuation), truncated) == (slow_causal.POSITIONS + 1, True)
     assert context == start + model.vocabulary.encode(text)[len(start) - len(context) :]
 
 
 def test_channel_scores_the_same_text_for_labels_of_any_length(model):
     prompt = Prompt("a b c " * 200, "", ("no", "a very much longer label"))
-    pairs = [model.encoding(FeatureLengths().swapped()).pair(prompt, choice, "channel") for choice in prompt.choices]
+    pairs = [
+        model.encoding(Settings(task_feature_lengths=FeatureLengths().swapped())).pair(prompt, choice, "channel")
+        for choice in prompt.choices
+    ]
     assert pairs[0].continuation == pairs[1].continuation
     assert [pair.context for pair in pairs] == list(map(model.vocabulary.encode, prompt.choices))
 

@@ -9,7 +9,7 @@ import seqio_tasks
 import t0x
 from seqio_tasks.metrics import rank_classification
 from t0x.scoring.request import Request
-from t0x.settings import FeatureLengths
+from t0x.settings import FeatureLengths, Settings
 from t0x.tasks.dataset_tasks import variants_of
 from t0x.tasks.mixtures import find_tasks
 from t0x.tasks.splits import Source, require_tasks
@@ -61,7 +61,10 @@ def test_tokens_are_the_trainers(model, tmp_path, monkeypatch, lengths):
     write_rows(tmp_path, "sciq", "train", rows)
     monkeypatch.setenv("T0X_DATA_DIR", str(tmp_path))
     for task in find_tasks("sciq") + variants_of(find_tasks("sciq_Direct_Question")[0]):
-        part, encoding = require_tasks([task], "train", Source(tmp_path)).found[0], model.encoding(lengths)
+        part, encoding = (
+            require_tasks([task], "train", Source(tmp_path)).found[0],
+            model.encoding(Settings(task_feature_lengths=lengths)),
+        )
         lessons = [lesson for row in range(len(rows)) if (lesson := visit(part, row, 0, shuffle=False))]
         dataset = seqio.TaskRegistry.get(task.name).get_dataset(lengths.model_dump(), "train", shuffle=False)
         assert len(lessons) >= len(rows) - 1

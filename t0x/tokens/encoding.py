@@ -21,7 +21,31 @@ class Pair(NamedTuple):
     truncated: bool
 
 
-class T5Encoding:
+Shots = Sequence[tuple[str, str]]  # Each a question and its answer.
+
+
+class _Common:
+    @property
+    def settings_used(self) -> dict[str, bool]:
+        return {"input_eos": False, "chat_template": False, "control_tokens": False}
+
+    def shown(self, text: str, shots: Shots = ()) -> str:
+        return "\n\n".join([*(f"{question} {answer}" for question, answer in shots), text])
+
+    def lost_characters(self, text: str) -> int:
+        return 0
+
+    def why_unusable(self, prompt: Prompt, with_choices: bool) -> str | None:
+        by_tokens: dict[Tokens, str] = {}
+        for choice in (prompt.choices or ()) if with_choices else ():
+            if not (tokens := self.as_seen(choice)):  # type: ignore[attr-defined]
+                return f"the choice {choice!r} is empty as tokens"
+            if (other := by_tokens.setdefault(tokens, choice)) != choice:
+                return f"the choices {other[:200]!r} and {choice[:200]!r} become the same tokens"
+        return None
+
+
+class T5Encoding(_Common):
     """T0's rule: cut on the right, with EOS on the target, and on the input only if asked."""
 
     def __init__(self, vocabulary: Vocabulary, lengths: FeatureLengths, input_eos: bool = False) -> None:
@@ -29,10 +53,11 @@ class T5Encoding:
         self._encode = functools.lru_cache(1024)(vocabulary.encode)  # Each choice asks for its input again.
         self._fit = functools.lru_cache(1024)(self._fit_anew)
 
-    def pair(self, prompt: Prompt, answer: str, direction: Direction = "direct") -> Pair:
+    def pair(self, prompt: Prompt, answer: str, direction: Direction = "direct", shots: Shots = ()) -> Pair:
         if direction == "flipped":
             return self._flipped(prompt, answer)
         context, continuation = as_text(prompt, answer, direction)
+        context = self.shown(context, shots)
         inputs, cut_input = self._fit(context, self._lengths.inputs, self._input_eos or direction == "channel")
         targets, cut_target = self._fit(continuation, self._lengths.targets, True)
         return Pair(inputs, targets, cut_input or cut_target)
@@ -40,14 +65,14 @@ class T5Encoding:
     def training_pair(self, prompt: Prompt, answer: str, direction: Direction = "direct") -> Pair:
         return self.pair(prompt, answer, direction)
 
-    def letter_pair(self, text: str, letter: str) -> Pair:
+    def letter_pair(self, text: str, letter: str, shots: Shots = ()) -> Pair:
         """No EOS after the letter. A long text loses its start, since the options are at its end."""
-        tokens = (*self._encode(text), *[self._vocabulary.eos] * self._input_eos)
+        tokens = (*self._encode(self.shown(text, shots)), *[self._vocabulary.eos] * self._input_eos)
         return Pair(tokens[-self._lengths.inputs :], self._encode(letter), len(tokens) > self._lengths.inputs)
 
-    def start(self, text: str, limit: int) -> tuple[Tokens, int, bool]:
+    def start(self, text: str, limit: int, shots: Shots = ()) -> tuple[Tokens, int, bool]:
         """The context from which to generate up to `limit` tokens, the limit that holds, and whether it was cut."""
-        context, is_cut = self._fit(text, self._lengths.inputs, self._input_eos)
+        context, is_cut = self._fit(self.shown(text, shots), self._lengths.inputs, self._input_eos)
         return context, limit, is_cut
 
     def is_finished(self, generated: Sequence[int]) -> bool:
@@ -67,7 +92,8 @@ class T5Encoding:
     def unknown_tokens(self, tokens: Tokens) -> int:
         return tokens.count(self._vocabulary.unknown)
 
-    def fits(self, text: str, answers: Sequence[str], direction: Direction = "direct") -> bool:
+    def fits(self, text: str, answers: Sequence[str], direction: Direction = "direct", shots: Shots = ()) -> bool:
+        text = self.shown(text, shots)
         if direction == "channel":
             return len(self._encode(text)) < self._lengths.targets
         return len(self._encode(text)) + self._input_eos <= self._lengths.inputs
@@ -99,30 +125,32 @@ def _shorten(tokens: Tokens, room: int, first_sentinel: int) -> Tokens:
     return tuple(tokens[index] for index in sorted(sorted(range(len(tokens)), key=places.__getitem__)[:room]))
 
 
-class CausalEncoding:
+class CausalEncoding(_Common):
     """lm-eval's rule: a space before the answer, no EOS in scoring, and a long input loses its start."""
 
     def __init__(self, tokenizer: Tokenizer, lengths: FeatureLengths, max_positions: int) -> None:
         self._tokenizer, self._lengths, self._max_positions = tokenizer, lengths, max_positions
         self._encode = functools.lru_cache(256)(tokenizer.encode)
 
-    def pair(self, prompt: Prompt, answer: str, direction: Direction = "direct", *, eos: bool = False) -> Pair:
+    def pair(
+        self, prompt: Prompt, answer: str, direction: Direction = "direct", shots: Shots = (), *, eos: bool = False
+    ) -> Pair:
         if direction == "flipped":
             raise T0xError("flipping needs T5's sentinels, which a decoder-only model lacks; try channel")
         context, continuation = as_text(prompt, answer, direction)
         # In the channel direction every choice must be scored on the same text, however long its own label is.
         reserved = max(len(self._encode(c)) for c in (answer, *(prompt.choices or ()))) if direction == "channel" else 1
-        return self._pair(context, continuation, eos, min(reserved, self._max_positions // 2))
+        return self._pair(self.shown(context, shots), continuation, eos, min(reserved, self._max_positions // 2))
 
     def training_pair(self, prompt: Prompt, answer: str, direction: Direction = "direct") -> Pair:
         """With EOS, so that the model learns to stop."""
         return self.pair(prompt, answer, direction, eos=True)
 
-    def letter_pair(self, text: str, letter: str) -> Pair:
-        return self._pair(text, letter)
+    def letter_pair(self, text: str, letter: str, shots: Shots = ()) -> Pair:
+        return self._pair(self.shown(text, shots), letter)
 
-    def start(self, text: str, limit: int) -> tuple[Tokens, int, bool]:
-        limit, tokens = min(limit, self._max_positions // 2), self._encode(text.rstrip())
+    def start(self, text: str, limit: int, shots: Shots = ()) -> tuple[Tokens, int, bool]:
+        limit, tokens = min(limit, self._max_positions // 2), self._encode(self.shown(text, shots).rstrip())
         context = self._keep_end(tokens, min(self._lengths.inputs, self._max_positions + 1 - limit))
         return context, limit, context != tokens
 
@@ -146,7 +174,8 @@ class CausalEncoding:
     def unknown_tokens(self, tokens: Tokens) -> int:
         return 0  # These vocabularies fall back on bytes.
 
-    def fits(self, text: str, answers: Sequence[str], direction: Direction = "direct") -> bool:
+    def fits(self, text: str, answers: Sequence[str], direction: Direction = "direct", shots: Shots = ()) -> bool:
+        text = self.shown(text, shots)
         if direction == "channel":
             return not any(self._pair(answer, text).truncated for answer in answers)
         pairs = (self._pair(text, answer) for answer in answers)
