@@ -146,8 +146,8 @@ def test_labels_that_are_also_the_choices_text(scorer):
     [
         ("txt,label\na,1\n", {}, "reads 'text', which row 0 (line 2) of"),
         ("text,label\na,1\nb,-1\n", {}, "row 1 (line 3) of"),
-        ("text,label\na,1\nb,\n", {}, "label is hidden"),
-        ("text,label\na,-1\n", {"jinja": "{{ text }} ||| {{ 'Yes' if label == 1 else 'No' }}"}, "label is hidden"),
+        ("text,label\na,1\nb,\n", {}, "a hidden label"),
+        ("text,label\na,-1\n", {"jinja": "{{ text }} ||| {{ 'Yes' if label == 1 else 'No' }}"}, "a hidden label"),
         ("text,label\na,2\n", {}, "out of range for 2 choices"),
         ("text,label\na,0\n", {"jinja": "{{ text }} ||| {{ answer_choices[label - 1] }}"}, "index -1, out of range"),
         ("text,label\na,maybe\n", {}, "neither an index nor one of the choices"),

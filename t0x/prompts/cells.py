@@ -11,18 +11,24 @@ from typing import Any, Self
 from t0x.errors import T0xError
 
 _NUMBER = re.compile(r"[-+]?(\d{1,18}([.]\d*)?|[.]\d+)", re.ASCII)
-_TRUTH = {"false": 0, "true": 1}
 
 
 def as_number(value: Any) -> int | float | None:
     if isinstance(value, str):
         text = value.strip()
         if not _NUMBER.fullmatch(text):
-            return _TRUTH.get(text.lower())
+            return None if (truth := as_truth(text)) is None else int(truth)
         value = float(text) if "." in text else int(text)
     if isinstance(value, int | float) and value == value:
         return int(value) if isinstance(value, int) or value.is_integer() else value
     return None
+
+
+def as_truth(value: Any) -> bool | None:
+    """Of a boolean, or of text that spells one."""
+    if isinstance(value, str):
+        return {"false": False, "true": True}.get(value.strip().lower())
+    return value if isinstance(value, bool) else None
 
 
 def _with_numbers(apply: Callable[[Any, Any], Any], on_text: str | None = None) -> Any:

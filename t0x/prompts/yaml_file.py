@@ -116,6 +116,8 @@ def _template(entry: dict[str, Any], dataset: str, origin: str, is_trusted: bool
         answer_choices=choices,
         original_task=switch("original_task", True),
         choices_in_prompt=switch("choices_in_prompt", CHOICES in entry["jinja"].partition(SEPARATOR)[0]),
-        metrics=tuple(texts("metrics")) if "metrics" in metadata else usual_metrics,
+        metrics=tuple(name.strip() for text in texts("metrics") for name in text.split(","))
+        if "metrics" in metadata
+        else usual_metrics,
         is_trusted=is_trusted,
     )

@@ -1,10 +1,11 @@
-"""Rows from a file of JSON Lines, JSON, CSV, TSV or Parquet. A file is read through once, and never held in memory."""
+"""Rows from a file of JSON Lines, JSON, CSV, TSV, Parquet or Arrow, which is read once and never held in memory."""
 
 import contextlib
 import gzip
 import io
 import itertools
 import json
+import re
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO, Any
@@ -15,28 +16,45 @@ from etils import epath
 
 from t0x.errors import T0xError, first_line
 from t0x.prompts.template import Row
-from t0x.sources.rows import Rows, Spool, text_checksum
+from t0x.sources.rows import Rows, Spool, plain, text_checksum
 from t0x.sources.tables import read_table
 
 MAX_LINE_CHARACTERS = 16 << 20
 MAX_NESTING = 100
 
+FORMATS = {
+    **dict.fromkeys((".jsonl", ".json", ".ndjson"), "json"),
+    **dict.fromkeys((".csv", ".tsv", ".tab"), "table"),
+    ".txt": "text",
+    ".parquet": "parquet",
+    ".arrow": "arrow",
+}
+
 _BATCH_ROWS = 1024
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def format_of(path: epath.Path) -> str | None:
+    return FORMATS.get(_suffix(path))
+
+
+def _suffix(path: epath.Path) -> str:
+    return epath.Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_file(path: epath.Path, fields: Collection[str] = (), lines_as: str | None = None) -> Rows:
     """`fields` show which line of a table is its header. With `lines_as`, each line of a .txt file is that field."""
-    kind = epath.Path(path.name.lower().removesuffix(".gz")).suffix
+    kind = format_of(path)
     try:
-        if kind == ".parquet":
-            return _read_parquet(path)
-        if kind == ".txt" and lines_as:
+        if kind in ("parquet", "arrow"):
+            return _read_columns(path, _parquet_batches if kind == "parquet" else _arrow_batches)
+        if kind == "text" and lines_as:
             lines = enumerate(lines_of(path), 1)
             return _json_rows(((n, json.dumps({lines_as: line})) for n, line in lines if line.strip()), str(path))
-        if kind in (".csv", ".tsv", ".txt", ".tab"):
-            return read_table(lambda: lines_of(path), str(path), kind, fields)
-        if kind not in (".json", ".jsonl", ".ndjson"):
-            raise T0xError(f"t0x cannot tell the format of {path}. It reads .jsonl, .json, .csv, .tsv and .parquet.")
+        if kind in ("table", "text"):
+            return read_table(lambda: lines_of(path), str(path), _suffix(path), fields)
+        if kind is None:
+            raise T0xError(f"t0x cannot tell the format of {path}. It reads {', '.join(FORMATS)}.")
         return _json_rows(_json_texts(path), str(path))
     except UnicodeDecodeError as error:
         raise T0xError(f"{path} is not UTF-8 text. Save it as UTF-8; in Excel, that is 'CSV UTF-8'.") from error
@@ -58,14 +76,26 @@ def lines_of(path: epath.Path) -> Iterator[str]:
             yield line
 
 
-def _read_parquet(path: epath.Path) -> Rows:
+def _read_columns(path: epath.Path, batches: Callable[[Any], Iterable[pa.RecordBatch]]) -> Rows:
     checksum = 0
     with path.open("rb") as file:
         for block in iter(lambda: file.read(1 << 20), b""):
             checksum = zlib.crc32(block, checksum)
-        batches = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(_BATCH_ROWS)
-        spool = Spool(map(_without_dictionaries, batches))
+        file.seek(0)
+        spool = Spool(map(_without_dictionaries, batches(file)))
     return Rows(spool.count, spool.read, checksum, lambda index: f"row {index} of {path}")
+
+
+def _parquet_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    yield from pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(_BATCH_ROWS)
+
+
+def _arrow_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    """`datasets` writes Arrow's stream format, and pandas its file format."""
+    is_stream = file.read(6) != b"ARROW1"
+    file.seek(0)
+    reader = pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
+    yield from reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
 
 
 def _without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -137,11 +167,11 @@ def _json_rows(texts: Iterator[tuple[int | None, str]], origin: str) -> Rows:
 def _parsing(text: Callable[[int], str], where: Callable[[int], str]) -> Callable[[int], Row]:
     def read(index: int) -> Row:
         try:
-            row = json.loads(text(index))
+            row = json.loads(written := text(index))
         except (ValueError, RecursionError) as error:
             raise T0xError(f"Cannot read {where(index)}: it is not JSON: {error}") from error
         if not isinstance(row, dict):
             raise T0xError(f"Cannot read {where(index)}: it is not a JSON object.")
-        return row
+        return dict(plain(row)) if _SURROGATE.search(written) else row
 
     return read

@@ -1,11 +1,14 @@
 """Rows with random access, each turned into Python values only when asked for."""
 
+import bisect
 import dataclasses
-import mmap
+import itertools
+import math
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,13 +27,56 @@ class Rows:
     read: Callable[[int], Row]
     checksum: int = 0  # Of the content, where its owner could edit it.
     where: Callable[[int], str] = "row {}".format  # How a message names a row.
+    is_table: bool = False  # Whether every cell is text, as in a CSV file.
 
     def map(self, convert: Callable[[Row], Row]) -> "Rows":
         return dataclasses.replace(self, read=lambda index: convert(self.read(index)))
 
+    def select(self, indices: Sequence[int]) -> "Rows":
+        """These rows alone, which messages still name by their first numbers."""
+        return dataclasses.replace(
+            self,
+            count=len(indices),
+            read=lambda index: self.read(indices[index]),
+            where=lambda index: self.where(indices[index]),
+        )
+
     def spread(self, most: int) -> Sequence[int]:
         """Row numbers from all over the split, which may be sorted."""
         return range(0, self.count, max(1, -(-self.count // most)))
+
+
+def concatenated(shards: Sequence[Rows]) -> Rows:
+    if len(shards) == 1:
+        return shards[0]
+    starts = list(itertools.accumulate((shard.count for shard in shards), initial=0))
+
+    def find(index: int) -> tuple[Rows, int]:
+        number = bisect.bisect_right(starts, index) - 1
+        return shards[number], index - starts[number]
+
+    def read(index: int) -> Row:
+        shard, own = find(index)
+        return shard.read(own)
+
+    def where(index: int) -> str:
+        shard, own = find(index)
+        return shard.where(own)
+
+    checksum = zlib.crc32(repr([(shard.count, shard.checksum) for shard in shards]).encode())
+    return Rows(starts[-1], read, checksum, where, all(shard.is_table for shard in shards))
+
+
+def plain(value: Any) -> Any:
+    """With lists for arrays and tuples, None for NaN, and U+FFFD for half a character, which nothing can encode."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 class Spool:
@@ -45,7 +91,9 @@ class Spool:
                 sizes.append(len(batch))
                 self._bounds.append(file.tell())
             file.flush()
-            self._content = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if sizes else b"")
+            # Python's own mmap keeps the file open, and a folder may have more shards than a process may open.
+            with pa.memory_map(f"/dev/fd/{file.fileno()}") as mapped:
+                self._content = mapped.read_buffer()
         self._starts = np.cumsum([0, *sizes])
         self._batches: dict[int, pa.RecordBatch] = {}
         self.count = int(self._starts[-1])

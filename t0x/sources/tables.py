@@ -98,4 +98,5 @@ def _read(lines: Lines, origin: str, skipped: int, delimiter: str, quoting: int)
         lambda index: {name: cell for name, cell in spool.read(index).items() if name != _LINE},
         checksum,
         lambda index: f"row {index} (line {spool.read(index)[_LINE]}) of {origin}",
+        is_table=True,
     )

@@ -15,7 +15,7 @@ from etils import epath
 from t0x.errors import T0xError
 from t0x.prompts.template import Prompt, RenderError, Row, Template
 from t0x.sources.files import open_text
-from t0x.sources.rows import Rows
+from t0x.sources.rows import Rows, plain
 from t0x.tasks.task import Task
 
 TASK_FILES = ("task.json", "task.json.gz")
@@ -51,8 +51,14 @@ class BigBenchTask(Task):
             raise RenderError("its task has no instruction text to flip")
         sentinels = {name: f"<extra_id_{number}>" for number, name in enumerate(spans)}
         prompt = self.template.render({**row, **sentinels}, index)
+        credits = row["credits"] or {}
+        best = tuple(answer for answer, credit in credits.items() if credit == credits[row["target"]])
         return prompt and dataclasses.replace(
-            prompt, choices=tuple(row["choices"]) or None, spans=tuple(spans.values()), credits=row["credits"]
+            prompt,
+            choices=tuple(row["choices"]) or None,
+            spans=tuple(spans.values()),
+            credits=row["credits"],
+            references=best if len(best) > 1 else (),
         )
 
 
@@ -69,7 +75,7 @@ def read_bigbench(file: epath.Path) -> Rows:
 def _rows(file: epath.Path) -> Iterator[Row]:
     try:
         with open_text(file) as text:
-            task = json.load(text)
+            task = plain(json.load(text))
         distinct = {json.dumps(example, sort_keys=True): example for example in task.get("examples", [])}
         yield from (_row(task, example, file.parent.name) for example in distinct.values())
     except (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:

@@ -29,6 +29,7 @@ class Dataset:
     rounds: tuple[str, ...] = ()
     in_p3: bool = True
     hub_config: str | None = None  # If it is not the subset.
+    on_request: bool = False  # Whether its owners give it out only to those who ask.
     file: str = ""  # A BIG-bench task's, if it is not in the data folder.
 
     @property
@@ -150,7 +151,16 @@ _DATASETS = [
     _super_glue("wsc.fixed", "coreference", _HELD_OUT | _PLUS_PLUS, 554),
     Dataset("winogrande/winogrande_xl", "coreference", _HELD_OUT, 40_398, "allenai/winogrande", "winogrande"),
     _super_glue("copa", "completion", _HELD_OUT | _PLUS_PLUS, 400),
-    Dataset("story_cloze/2016", "completion", _HELD_OUT, 0, "LSDSem/story_cloze", "story_cloze/2016", _NO_TRAIN),
+    Dataset(
+        "story_cloze/2016",
+        "completion",
+        _HELD_OUT,
+        0,
+        "LSDSem/story_cloze",
+        "story_cloze/2016",
+        _NO_TRAIN,
+        on_request=True,
+    ),
     Dataset("hellaswag", "completion", _HELD_OUT | _PLUS, 39_905, "Rowan/hellaswag", "hellaswag"),
     _super_glue("wic", "word_sense", _HELD_OUT | _PLUS_PLUS, 5_428),
     Dataset("crows_pairs", "bias", _BIAS, 0, "nyu-mll/crows_pairs", None, ("test",)),

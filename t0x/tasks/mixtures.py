@@ -64,7 +64,7 @@ def _classification_tasks(variant: Direction) -> Pick:
     """The Flipped paper's templates. Its baselines train on the same ones."""
 
     def pick(dataset: Dataset) -> list[Task]:
-        tasks = [task for task in _tasks_with_choices(dataset) if "Accuracy" in task.template.metrics]
+        tasks = [task for task in _tasks_with_choices(dataset) if "accuracy" in map(str.lower, task.template.metrics)]
         if variant == "flipped":
             for reason in filter(None, (task.why_not_flippable for task in tasks)):
                 log.info("Left out: %s", reason)

@@ -2,11 +2,10 @@
 
 import dataclasses
 import functools
-import json
+import glob
 import math
 import os
 import re
-import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,17 +14,19 @@ from etils import epath
 
 from t0x.errors import T0xError, unknown_name
 from t0x.prompts.p3 import p3
-from t0x.prompts.template import Row, Template
+from t0x.prompts.template import Template
 from t0x.prompts.yaml_file import MAX_FILE_BYTES, parse_templates, templates_from
 from t0x.runtime.paths import absolute
-from t0x.sources.files import read_file
+from t0x.sources.memory import read_in_memory
 from t0x.sources.rows import Rows
+from t0x.sources.shards import find_files, locations_in, read_files, splits_in
 from t0x.sources.tables import plain_name
+from t0x.tasks.bigbench import TASK_FILES
 from t0x.tasks.catalog import CATALOG, Dataset, Role, bigbench_dataset, find_dataset
-from t0x.tasks.own_task import Reading
+from t0x.tasks.labels import Reading
 
 _HUB_NAME = re.compile(r"([\w.-]+/[\w.-]+)(?::([\w.-]+))?")
-_FILE_SUFFIX = re.compile(r"\.(jsonl?|ndjson|[ct]sv|tab|txt|parquet|xlsx?)(\.gz)?$", re.IGNORECASE)
+_FILE_SUFFIX = re.compile(r"\.(jsonl?|ndjson|[ct]sv|tab|txt|parquet|arrow|xlsx?)(\.gz)?$", re.IGNORECASE)
 _SPLIT_ORDER = ("train", "validation", "test")
 
 
@@ -33,7 +34,7 @@ _SPLIT_ORDER = ("train", "validation", "test")
 class OwnDataset(Dataset):
     templates: tuple[Template, ...] = ()
     labels: Reading | None = None
-    # By split: a path, a DataFrame, a `datasets.Dataset` or a list of dicts. None for rows that are published.
+    # By split: paths, a DataFrame, a `datasets.Dataset` or a list of dicts. None for rows that are published.
     data: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
     is_on_hub: bool = False  # Even when there is a data folder.
 
@@ -44,14 +45,14 @@ class OwnDataset(Dataset):
     def read(self, split: str) -> Rows:
         assert self.data is not None
         data = self.data[split]
-        if isinstance(data, str | os.PathLike):
-            return read_file(epath.Path(data).expanduser(), self.fields)
-        return _rows_in_memory(data, f"the {type(data).__name__} {self.name!r}")
+        if locations := locations_in(data):
+            return read_files(locations, self.fields)
+        return read_in_memory(data, f"the {type(data).__name__} {self.name!r}")
 
     def with_field_names(self, rows: Rows) -> Rows:
         """Columns under the names that the templates use for them, and with no NaN."""
         names = functools.lru_cache(64)(functools.partial(_field_names, self.fields, self.name))
-        return rows.map(lambda row: dict(zip(names(tuple(row)), map(_plain, row.values()), strict=True)))
+        return rows.map(lambda row: dict(zip(names(tuple(row)), map(_without_nan, row.values()), strict=True)))
 
 
 def own_dataset(
@@ -60,28 +61,48 @@ def own_dataset(
     """`split` is what one table of rows is taken for. With no `data`, `name` is a published dataset."""
     if labels not in (None, "index", "text"):
         raise unknown_name("reading of labels", str(labels), ("index", "text"))
-    by_split = dict(data) if isinstance(data, Mapping) else {split: data}
-    paths = [os.fspath(value) for value in by_split.values() if isinstance(value, str | os.PathLike)]
+    if len(locations_in(data)) == 1:
+        [data] = locations_in(data)
     hub = _HUB_NAME.fullmatch(data) if isinstance(data, str) and not _is_meant_as_file(data) else None
-    if templates is None and paths and not hub and paths[0].endswith(("task.json", "task.json.gz")):
-        return bigbench_dataset(absolute(epath.Path(paths[0])).parent.name, paths[0])
+    paths = [path for value in (data.values() if isinstance(data, Mapping) else [data]) for path in locations_in(value)]
+    if templates is None and not hub and (task_file := _bigbench_file(paths)):
+        return bigbench_dataset(absolute(task_file).parent.name, str(task_file))
     if templates is None:
         raise T0xError("Your data needs templates: give --templates FILE.yaml (TEMPLATES in gin).")
-    name = name or (data if hub else _name_of(paths[0]) if paths else "data")
+    first = locations_in(next(iter(data.values()), None)) if isinstance(data, Mapping) else paths
+    name = name or (data if hub else _name_of(first or paths[:1]))
     own: dict[str, Any] = {"templates": _read_templates(templates, name), "labels": labels}
     if data is None:
         return OwnDataset(**vars(find_dataset(name)), **own)
     if hub:
         return OwnDataset(name, "own", Role(0), 0, hub[1], hub_config=hub[2] or "", is_on_hub=True, **own)
-    for path in (path for path in paths if not epath.Path(path).expanduser().is_file()):
-        raise T0xError(f"The data file {path} does not exist.")
+    by_split = dict(data) if isinstance(data, Mapping) else (isinstance(data, str) and splits_in(data)) or {split: data}
+    if not by_split:
+        raise T0xError(f"The data of {name} has no split.")
+    for value in by_split.values():
+        find_files(locations_in(value))
     splits = tuple(sorted(by_split, key=lambda split: _SPLIT_ORDER.index(split) if split in _SPLIT_ORDER else 3))
     return OwnDataset(name, "own", Role(0), 0, "", splits=splits, data=by_split, **own)
 
 
-def _name_of(file: str) -> str:
-    """Commas separate the names of tasks."""
-    return _FILE_SUFFIX.sub("", epath.Path(file).name).replace(",", "_").strip() or "data"
+def _bigbench_file(paths: Sequence[str]) -> epath.Path | None:
+    given = epath.Path(paths[0]).expanduser() if len(paths) == 1 else None
+    if given is None or given.name.endswith(TASK_FILES):
+        return given
+    return next((given / name for name in TASK_FILES if given.is_dir() and (given / name).exists()), None)
+
+
+def _name_of(paths: Sequence[str]) -> str:
+    """That of its file or folder, or else what its files' names have in common, or else their folder's."""
+    if not paths:
+        return "data"
+    first = epath.Path(paths[0]).expanduser()
+    name = absolute(first).name if first.is_dir() else _FILE_SUFFIX.sub("", first.name)
+    if len(paths) > 1 or not first.exists():
+        shared = os.path.commonprefix([_FILE_SUFFIX.sub("", epath.Path(path).name) for path in paths])  # noqa: RUF071
+        folders = [parent.name for parent in absolute(first).parents if not glob.has_magic(parent.name)]
+        name = re.sub(r"[\W\d_]*([*?\[].*)?$", "", shared, count=1) or folders[0]
+    return name.replace(",", "_").strip() or "data"  # Commas separate the names of tasks.
 
 
 def _is_meant_as_file(name: str) -> bool:
@@ -109,25 +130,5 @@ def _field_names(fields: Collection[str], dataset: str, columns: Sequence[Any]) 
     return names
 
 
-def _plain(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
+def _without_nan(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
-
-
-def _rows_in_memory(data: Any, origin: str) -> Rows:
-    def where(index: int) -> str:
-        return f"row {index} of {origin}"
-
-    def read(index: int) -> Row:
-        if hasattr(data, "iloc"):  # Column by column, since a row of a DataFrame turns whole numbers into floats.
-            own = data.iloc[[index]].astype(object)
-            return dict(own.where(own.notna(), None).iloc[0])
-        if not isinstance(row := data[index], Mapping):
-            raise T0xError(f"Cannot read {where(index)}: it is not a dict.")
-        return row
-
-    if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-        raise T0xError(f"Data must be a file, a Hub id, a DataFrame, a Dataset or a list of dicts, not {origin}.")
-    rows = Rows(len(data), read, where=where)
-    sample = json.dumps([read(index) for index in rows.spread(256)], default=str)
-    return dataclasses.replace(rows, checksum=zlib.crc32(sample.encode()))

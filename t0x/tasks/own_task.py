@@ -2,63 +2,87 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from t0x.errors import T0xError, near_matches
-from t0x.prompts.cells import Cell, as_number
+from t0x.prompts.cells import Cell, as_number, as_truth
+from t0x.prompts.fields import FieldPath, value_at, with_value
+from t0x.prompts.literals import as_container, is_bracketed
 from t0x.prompts.template import Prompt, RenderError, Row, Template
 from t0x.sources.rows import Rows
-from t0x.tasks.labels import find_choice, label_uses, number_for
+from t0x.tasks.labels import HiddenLabelError, Label, Reading, find_choice, labels_of
+from t0x.tasks.references import printed_in_target, with_references
+from t0x.tasks.shortening import cut
 from t0x.tasks.task import Task
 
-Reading = Literal["index", "text"]
-Render = Callable[[Row, bool], Prompt | None]
+__all__ = ["OwnTask", "Reading"]
 
 _SAMPLE = 1000  # Rows from which the fields and the kind of label are learnt.
+_IN_SINGLE_BRACES = re.compile(r"(?<!\{)\{\s*(\w+)\s*\}")
+_ITEM_SEPARATOR = re.compile(r"[,;|\n]")
+_YES_NO = {"yes": 1, "no": 0}
 
 
 @dataclass(frozen=True)
 class OwnTask(Task):
     labels: Reading | None = None  # How a label that is a number is read, if the user has said.
-    text_labels: frozenset[str] = field(default=frozenset(), compare=False)  # Fields whose numbers are choices' text.
+    # What it has learnt from the rows: the labels whose numbers are choices' text, and the columns of lists of answers.
+    text_labels: frozenset[Label] = field(default=frozenset(), compare=False)
+    answer_columns: frozenset[str] = field(default=frozenset(), compare=False)
     is_strict = True
 
     def for_rows(self, rows: Rows, with_target: bool = True) -> "OwnTask":
         if not rows.count:
             raise T0xError(f"{self.dataset.name} has no rows.")
-        analysis, seen = self.template.analysis, set[str]()
-        needed = analysis.fields if with_target else analysis.fields & analysis.before_target
-        for index in rows.spread(_SAMPLE):
-            if needed <= (seen := seen | rows.read(index).keys()):
-                break
-        for name in sorted(needed - seen):
-            raise T0xError(
-                f"The template {self.template.name!r} reads {name!r}, which {rows.where(0)} lacks, as do the others."
-                f"{near_matches(name, seen)} The fields are {', '.join(sorted(seen))}."
-            )
-        as_text = (name for name in self._indices if with_target and self._reads_as_text(name, rows))
-        return dataclasses.replace(self, text_labels=frozenset(as_text))
+        self._check_fields(rows, with_target)
+        if not with_target:
+            return self
+        columns = (path[0] for path in self._printed_in_target if rows.is_table and len(path) == 1)
+        return dataclasses.replace(
+            self,
+            text_labels=frozenset(label for label in self._labels if label.is_index and self._is_text(label, rows)),
+            answer_columns=frozenset(name for name in columns if _holds_lists_of_text(name, rows)),
+        )
+
+    def parsed(self, row: Row) -> Row:
+        analysis, values = self.template.analysis, dict(row)
+        for name in (analysis.containers | self.answer_columns) & row.keys():
+            if not isinstance(text := row[name], str):
+                continue
+            if (container := as_container(text)) is not None:
+                values[name] = container
+            elif name not in analysis.texts and (is_bracketed(text) or _ITEM_SEPARATOR.search(text)):
+                raise RenderError(
+                    f"the template takes {name} for a list or a dict, and it is the text {text[:80]!r}. Write it as "
+                    f"JSON, or split it in the template, as in {name}.split(',')"
+                )
+        return values
 
     def render(self, row: Row, index: int, *, seed: int = 0, epoch: int = 0, with_target: bool = True) -> Prompt | None:
-        def render(values: Row, with_target: bool, template: Template = self._rendered) -> Prompt | None:
+        def render(values: Row, with_target: bool = True, template: Template = self._rendered) -> Prompt | None:
             return template.render(values, index, seed=seed, epoch=epoch, strict=True, with_target=with_target)
 
-        values = self._with_cells(row)
-        choices = functools.partial(self._rendered.render_choices, values, index, seed=seed, epoch=epoch)
+        values = self._with_cells(self.parsed(row))
         if with_target:
-            values |= {name: self._label(name, values, choices, render) for name in self._label_fields}
+            choices = functools.partial(self._rendered.render_choices, values, index, seed=seed, epoch=epoch)
+            try:
+                values = self._with_labels(values, choices, render)
+            except HiddenLabelError as error:
+                raise RenderError(f"{error}. --unlabelled scores rows that have no label") from error
         # A flipped template prints sentinels even for a row that it skips, so the plain one decides.
         if self.direction == "flipped" and not render(values, with_target, self._plain):
             return None
         if (prompt := render(values, with_target)) is None:
             return None
-        if with_target and not prompt.target:
+        if with_target and not (prompt := self._with_answers(prompt, values)).target:
             raise RenderError("its target is empty. --unlabelled scores rows that have no label")
 
         def cut_to(characters: int) -> str | None:
-            shorter = render({name: _cut(value, characters) for name, value in values.items()}, with_target=False)
+            fields, kept = self.template.fields & values.keys(), self.template.analysis.in_choices
+            shorter = render({name: cut(values[name], characters, name in kept) for name in fields}, with_target=False)
             return shorter.input if shorter else None
 
         return self._with_spans(dataclasses.replace(prompt, cut_to=cut_to))
@@ -72,78 +96,108 @@ class OwnTask(Task):
         return dataclasses.replace(self._mended, is_trusted=False)
 
     @functools.cached_property
-    def _indices(self) -> list[str]:
-        """The fields that are the index of a choice, as they stand."""
-        return [name for name, uses in label_uses((self.template,)).items() if "index" in uses]
+    def _printed_in_target(self) -> list[FieldPath]:
+        return printed_in_target(self.template)
 
     @functools.cached_property
-    def _numbers(self) -> list[str]:
-        """Those, and the fields from which an index is worked out, as in `label | int - 1`."""
-        return [name for name, uses in label_uses((self.template,)).items() if uses - {"key"}]
-
-    @functools.cached_property
-    def _label_fields(self) -> set[str]:
+    def _labels(self) -> list[Label]:
         """The indices, and other fields that only serve to work out the target."""
-        analysis = self.template.analysis
-        return {*self._indices, *(analysis.computed - analysis.before_target - analysis.printed)}
+        analysis, known = self.template.analysis, {label.path: label for label in labels_of(self.template)}
+        others = {path for path in analysis.computed if not (analysis.is_in_input(path) or analysis.is_printed(path))}
+        indices = {path for path, label in known.items() if label.is_index}
+        return [known.get(path) or Label(path) for path in sorted(indices | others, key=str)]
 
-    def _with_cells(self, row: Row) -> dict[str, Any]:
-        analysis, values = self.template.analysis, dict(row)
-        for name in analysis.computed & row.keys():
-            if isinstance(row[name], str) and (number := as_number(row[name])) is not None:
-                values[name] = Cell(row[name], number, is_flag=name not in analysis.printed)
+    @functools.cached_property
+    def _computed(self) -> list[tuple[FieldPath, bool, bool]]:
+        """Each with whether it is a flag, and whether "no" is false."""
+        analysis, labels = self.template.analysis, {label.path for label in labels_of(self.template)}
+        flags = {path for path in analysis.computed if not analysis.is_printed(path)}
+        return [(path, path in flags, path in (flags & analysis.conditions) - labels) for path in analysis.computed]
+
+    def _check_fields(self, rows: Rows, with_target: bool) -> None:
+        analysis, seen = self.template.analysis, set[str]()
+        needed = analysis.fields if with_target else analysis.fields & analysis.before_target
+        for index in rows.spread(_SAMPLE):
+            if needed <= (seen := seen | rows.read(index).keys()):
+                break
+        name, listing = f"The template {self.template.name!r}", f"The fields are {', '.join(sorted(seen))}."
+        for lacked in sorted(needed - seen):
+            raise T0xError(
+                f"{name} reads {lacked!r}, which {rows.where(0)} lacks, as do the others."
+                f"{near_matches(lacked, seen)} {listing}"
+            )
+        if self.template.from_p3:
+            return
+        unread = [x for x in _IN_SINGLE_BRACES.findall(analysis.literal_text) if x in seen - analysis.fields]
+        advice = f"A field needs double braces, as in {{{{ {next(iter(unread), min(seen, default='text'))} }}}}."
+        if not analysis.fields & analysis.before_target:
+            raise T0xError(
+                f"{name} reads no field for its input, so {rows.where(0)} and all the others get the same one. "
+                f"{advice} {listing}"
+            )
+        if unread:
+            raise T0xError(f"{name} has {{{unread[0]}}}, which does not read that field of {rows.where(0)}. {advice}")
+
+    def _with_cells(self, values: Row) -> Row:
+        """Text that the template computes with, as the number or the truth that it spells."""
+        for path, is_flag, is_condition in self._computed:
+            if not isinstance(text := value_at(values, path), str):
+                continue
+            number = _YES_NO.get(text.strip().lower(), as_number(text)) if is_condition else as_number(text)
+            if path in self.template.analysis.identities and (truth := as_truth(text)) is not None:
+                values = with_value(values, path, truth)
+            elif number is not None:
+                values = with_value(values, path, Cell(text, number, is_flag))
         return values
 
-    def _label(self, name: str, values: Row, choices: Callable[[], tuple[str, ...]], render: Render) -> Any:
-        value = values.get(name)
-        number, text = as_number(value), "" if value is None else str(value).strip()
+    def _with_labels(self, values: Row, choices: Any, render: Any) -> Row:
+        analysis = self.template.analysis
+        for label in self._labels:
+            value = value_at(values, label.path)
+            if len(label.path) > 1 and not label.uses and as_number(value) is None:
+                continue  # Part of a record, such as an answer that may be empty.
 
-        def target_with(number: int) -> str | None:
-            prompt = render({**values, name: Cell(str(value), number)}, True)
-            return prompt.target if prompt else None
+            def target_with(number: int, path: FieldPath = label.path, row: Row = values) -> str | None:
+                prompt = render(with_value(row, path, Cell(str(value_at(row, path)), number)))
+                return prompt.target if prompt else None
 
-        is_text = name in self.text_labels or (name in self._numbers and text and number is None)
-        if is_text and (find_choice(value, choices()) is not None or (text and number != -1)):
-            if name in self._indices and (found := find_choice(value, choices())) is not None:
-                return Cell(str(value), found)
-            return Cell(str(value), number_for(name, value, choices(), target_with))
-        if not text or number == -1 or (name in self._indices and (number or 0) < 0):
-            raise RenderError(f"its label is hidden ({name} is {value!r}). --unlabelled scores rows that have no label")
-        if name in self._indices and not isinstance(number, int):
-            raise RenderError(f"{name} is {text}, which is not the index of a choice")
-        is_flag = name not in self.template.analysis.printed
-        return value if number is None or (not is_flag and name not in self._indices) else Cell(str(value), number)
+            number = label.read(value, choices, target_with, label in self.text_labels)
+            if number is not None and (label.is_index or label.path not in analysis.identities):
+                values = with_value(values, label.path, Cell(str(value), number))
+        return values
 
-    def _reads_as_text(self, name: str, rows: Rows) -> bool:
-        """Whether the field's numbers stand for choices with that text, as a rating of 1 to 5 does."""
-        if self.labels:
-            return self.labels == "text"
-        may_be_indices, clash = True, None
-        for index in rows.spread(_SAMPLE):
-            row = rows.read(index)
-            try:
-                choices = self._rendered.render_choices(self._with_cells(row), index)
-            except RenderError:  # It is reported when its turn comes.
-                continue
-            number, found = as_number(row.get(name)), find_choice(row.get(name), choices)
-            if found is None and number is not None:
-                return False
-            may_be_indices &= isinstance(number, int) and 0 <= number < len(choices)
-            if may_be_indices and found not in (None, number):
-                meaning = f"as an index means {choices[int(number or 0)]!r}"
-                clash = clash or f"{name} is {row[name]} in {rows.where(index)}, which {meaning}"
-        if may_be_indices and clash:
-            raise T0xError(
-                f"The labels of the template {self.template.name!r} can be read in two ways: {clash}, and is also the "
-                "text of a choice. Say which with --labels index or --labels text (LABELS in gin)."
-            )
-        return not may_be_indices
+    def _with_answers(self, prompt: Prompt, values: Row) -> Prompt:
+        """A target that prints a list has each item for an answer. One that spells a choice loosely is that choice."""
+        answers = [prompt.target]
+        for items in (value_at(values, path) for path in self._printed_in_target):
+            if isinstance(items, list) and str(items) in prompt.target and all(map(_is_scalar, items)):
+                answers = [prompt.target.replace(str(items), str(item).strip()) for item in items]
+                break
+        else:
+            if not prompt.choices or prompt.target in prompt.choices:
+                return prompt
+        choices = prompt.choices or ()
+        answers = [x if (found := find_choice(x, choices)) is None else choices[found] for x in answers if x]
+        return with_references(dataclasses.replace(prompt, target=next(iter(answers), "")), answers)
+
+    def _is_text(self, label: Label, rows: Rows) -> bool:
+        def sample() -> Iterator[tuple[str, Row, tuple[str, ...]]]:
+            for index in rows.spread(_SAMPLE):
+                try:
+                    values = self._with_cells(self.parsed(rows.read(index)))
+                    choices = self._rendered.render_choices(values, index)
+                except RenderError:  # It is reported when its turn comes.
+                    continue
+                yield rows.where(index), values, choices
+
+        return self.labels == "text" if self.labels else label.is_text_in(sample(), self.template)
 
 
-def _cut(value: Any, characters: int) -> Any:
-    """At the end of a word, if there is one."""
-    if type(value) is str and len(value) > characters:
-        return value[: characters + 1].rpartition(" ")[0] or value[:characters]
-    if isinstance(value, list):
-        return [_cut(item, characters) for item in value]
-    return {key: _cut(item, characters) for key, item in value.items()} if isinstance(value, Mapping) else value
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str | int | float)
+
+
+def _holds_lists_of_text(column: str, rows: Rows) -> bool:
+    """A table has no other way to hold several answers. A cell such as [3, 1, 2] is left as the text that it is."""
+    cells = (as_container(text) for index in rows.spread(_SAMPLE) if (text := rows.read(index).get(column)))
+    return all(isinstance(cell, list) and all(isinstance(item, str) for item in cell) for cell in cells)

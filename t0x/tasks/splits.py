@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 
 from etils import epath
 
-from t0x.errors import T0xError, first_line, unknown_name
+from t0x.errors import T0xError, unknown_name
 from t0x.prompts.p3 import p3
 from t0x.prompts.template import Row
 from t0x.settings import Settings
 from t0x.sources.files import read_file
+from t0x.sources.hub import read_hub
 from t0x.sources.rows import MissingDataError, Rows
 from t0x.sources.trec import with_template_labels
 from t0x.tasks.bigbench import TASK_FILES, read_bigbench
 from t0x.tasks.catalog import CATALOG, Dataset, Role
+from t0x.tasks.labels import labels_of
 from t0x.tasks.own import OwnDataset, own_dataset
 from t0x.tasks.task import Task
 
@@ -30,21 +32,42 @@ _MENDS: dict[str, Callable[[Row], Row]] = {
 
 
 class Source:
-    """Opens the splits of datasets, each once. `data_dir` is a folder; without it, `name` is `hub` or `tfds`."""
+    """Opens the splits of datasets, each once.
+
+    Rows come from the folder `data_dir`, or without one from `name`, which is `hub` or `tfds`. With `download_missing`,
+    the folder comes first and `name` supplies the rest.
+    """
 
     def __init__(
-        self, data_dir: str | os.PathLike[str] | None = None, name: str = "hub", own: Sequence[Dataset] = ()
+        self,
+        data_dir: str | os.PathLike[str] | None = None,
+        name: str = "hub",
+        own: Sequence[Dataset] = (),
+        download_missing: bool = False,
     ) -> None:
         if name not in _PUBLISHED:
             raise unknown_name("data source", name, _PUBLISHED)
-        if data_dir is not None and name != "hub":
-            raise T0xError("Rows come from a data folder or from TFDS, not both. TFDS_DATA_DIR sets TFDS's folder.")
+        if data_dir is not None and name != "hub" and not download_missing:
+            raise T0xError(
+                "With a data folder, nothing is read from TFDS. --download_missing (DOWNLOAD_MISSING = True) takes "
+                "from there what the folder lacks, and TFDS_DATA_DIR sets TFDS's own folder."
+            )
+        if data_dir is None and download_missing:
+            raise T0xError("--download_missing needs a data folder (--data_dir). Without one, all rows are downloaded.")
         self.data_dir = None if data_dir is None else epath.Path(data_dir).expanduser()
         if self.data_dir is not None and not self.data_dir.is_dir():
             raise T0xError(f"The data folder {self.data_dir} does not exist.")
         self.own = {dataset.name: dataset for dataset in own}  # The user's datasets, which hide others of their names.
-        self._read_published = _PUBLISHED[name] if self.data_dir is None else self._read_folder
+        self._published = name if data_dir is None or download_missing else None
         self._opened: dict[tuple[Dataset, str], Rows] = {}
+
+    @classmethod
+    def of(cls, settings: Settings, own: Sequence[Dataset] = ()) -> "Source":
+        return cls(settings.data_dir, settings.data_source, own, settings.download_missing)
+
+    @property
+    def may_download(self) -> bool:
+        return self._published is not None
 
     def rows(self, dataset: Dataset, split: str) -> Rows:
         if (dataset, split) not in self._opened:
@@ -60,8 +83,18 @@ class Source:
             if split not in dataset.data:
                 raise MissingDataError(f"its data has only {', '.join(dataset.data)}")
             return dataset.read(split)
-        is_on_hub = isinstance(dataset, OwnDataset) and dataset.is_on_hub
-        return (_read_hub if is_on_hub else self._read_published)(dataset, split)
+        if isinstance(dataset, OwnDataset) and dataset.is_on_hub:
+            return _read_hub(dataset, split)
+        if len(files := self._files(dataset, split)) > 1:
+            raise T0xError(f"Both {files[0]} and {files[1]} hold the {split} split. Keep one.")
+        if files:
+            return read_file(files[0])
+        if self._downloads(dataset):
+            return _PUBLISHED[str(self._published)](dataset, split)
+        file = f"{self.data_dir / dataset.name if self.data_dir else dataset.name}/{split}.jsonl.gz"
+        if dataset.on_request:
+            raise MissingDataError(f"its owners give it out only on request; save it as {file} in the data folder")
+        raise MissingDataError(f"no {file} (on the Hub: {dataset.hub_id})")
 
     def _read_bigbench(self, dataset: Dataset, split: str) -> Rows:
         if split != "test":
@@ -76,27 +109,25 @@ class Source:
         )
 
     def lacks(self, dataset: Dataset, split: str) -> bool:
-        """Whether the data folder is known to have no such split."""
+        """Whether it is known, without reading anything, that there is no such split."""
         is_elsewhere = isinstance(dataset, OwnDataset) or dataset.role & Role.BIG_BENCH
-        return not (self.data_dir is None or is_elsewhere or self._files(dataset, split))
+        return not (is_elsewhere or self._downloads(dataset) or self._files(dataset, split))
+
+    def _downloads(self, dataset: Dataset) -> bool:
+        """The Hub has no rows of a dataset that is given out on request. TFDS has them once they are prepared."""
+        return self._published == "tfds" or (self._published == "hub" and not dataset.on_request)
 
     def _files(self, dataset: Dataset, split: str) -> list[epath.Path]:
-        assert self.data_dir is not None
-        return [file for end in SPLIT_SUFFIXES if (file := self.data_dir / dataset.name / f"{split}{end}").exists()]
-
-    def _read_folder(self, dataset: Dataset, split: str) -> Rows:
-        assert self.data_dir is not None
-        folder, files = self.data_dir / dataset.name, self._files(dataset, split)
-        if len(files) > 1:
-            raise T0xError(f"Both {files[0]} and {files[1]} hold the {split} split. Keep one.")
-        if not files:
-            raise MissingDataError(f"no {folder / split}.jsonl.gz (on the Hub: {dataset.hub_id})")
-        return read_file(files[0])
+        names = [f"{split}{suffix}" for suffix in SPLIT_SUFFIXES] if self.data_dir else []
+        return [file for name in names if (file := epath.Path(str(self.data_dir), dataset.name, name)).exists()]
 
 
-def open_source(settings: Settings, names: Iterable[str], split: str) -> Source:
-    """With the user's own datasets. `names` are those that were asked for, and `split` is what one file stands for."""
-    own = []
+def open_source(settings: Settings, names: Iterable[str], split: str, also_named: Iterable[str] = ()) -> Source:
+    """With the user's own datasets, for which `split` is what one table of rows stands for.
+
+    `names` are the tasks that were asked for, and `also_named` those that a training run evaluates.
+    """
+    own, named = [], list(names)
     for name, entry in settings.own_datasets.items():
         for key in entry.keys() - {"data", "templates", "labels"}:
             raise unknown_name(f"key of {name!r} in OWN_DATASETS", key, ("data", "templates", "labels"))
@@ -104,29 +135,36 @@ def open_source(settings: Settings, names: Iterable[str], split: str) -> Source:
     if settings.data is not None:
         own.append(own_dataset(settings.data, settings.templates, labels=settings.labels, split=split))
     elif settings.templates is not None:
-        if len(named := list(names)) != 1 or not (named[0] in CATALOG or named[0] in p3().datasets):
+        if len(named) != 1 or not (named[0] in CATALOG or named[0] in p3().datasets):
             raise T0xError("Your templates need rows: give --data FILE, or name one dataset with --tasks.")
         own.append(own_dataset(None, settings.templates, named[0], settings.labels))
-    return Source(settings.data_dir, settings.data_source, own)
+    if settings.labels and not any(map(_has_index_labels, own)):
+        raise T0xError(
+            "--labels (LABELS in gin) is for templates of yours that index their choices with a label, as in "
+            "`answer_choices[label]`, and there is none."
+        )
+    if own and {*named, *also_named} <= {d.name for d in own} and all(map(_has_own_rows, own)):
+        for name in (name for name in ("data_source", "download_missing") if not settings.is_default(name)):
+            raise T0xError(f"--{name} ({name.upper()} in gin) is for the catalog's datasets, and none is named.")
+    return Source.of(settings, own)
+
+
+def _has_index_labels(dataset: Dataset) -> bool:
+    templates = dataset.templates if isinstance(dataset, OwnDataset) else ()
+    return any(label.is_index for template in templates for label in labels_of(template))
+
+
+def _has_own_rows(dataset: Dataset) -> bool:
+    return not isinstance(dataset, OwnDataset) or dataset.data is not None or dataset.is_on_hub
 
 
 def _read_hub(dataset: Dataset, split: str) -> Rows:
-    import datasets
-
-    split = _HUB_SPLIT_NAMES.get((dataset.name, split), split)
     try:
-        try:
-            loaded = datasets.load_dataset(dataset.hub_id, dataset.subset, split=split)
-        except RuntimeError as error:
-            if "scripts are no longer supported" not in str(error):
-                raise
-            # The Hub keeps a Parquet copy of datasets that were published as loading scripts.
-            files = f"hf://datasets/{dataset.hub_id}@refs/convert/parquet/{dataset.subset or '*'}/{split}/*.parquet"
-            loaded = datasets.load_dataset("parquet", data_files=files, split="train")
-    except (OSError, ValueError) as error:
-        hint = f" (TFDS has it as {dataset.tfds_name})" * bool(dataset.tfds_name)
-        raise MissingDataError(f"{dataset.hub_id} did not load from the Hub: {first_line(error)}{hint}") from error
-    return Rows(len(loaded), loaded.__getitem__, where=lambda index: f"row {index} of {dataset.hub_id} {split}")
+        return read_hub(dataset.hub_id, dataset.subset, _HUB_SPLIT_NAMES.get((dataset.name, split), split))
+    except MissingDataError as error:
+        raise MissingDataError(
+            str(error) + f" (TFDS has it as {dataset.tfds_name})" * bool(dataset.tfds_name)
+        ) from error
 
 
 def _read_tfds(dataset: Dataset, split: str) -> Rows:
@@ -160,6 +198,12 @@ class Opened:
     found: list[TaskRows] = field(default_factory=list)
     also: dict[Task, TaskRows] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)  # The cause, by "dataset split".
+    on_request: dict[str, str] = field(default_factory=dict)  # Those of `missing` that an evaluation goes on without.
+
+    @property
+    def required(self) -> dict[str, str]:
+        """The rest of `missing`."""
+        return {label: cause for label, cause in self.missing.items() if label not in self.on_request}
 
 
 def open_tasks(
@@ -176,6 +220,8 @@ def open_tasks(
                 return TaskRows(task.for_rows(rows, with_target), stored, rows)
             except MissingDataError as error:
                 opened.missing[label] = str(error)
+                if task.dataset.on_request:
+                    opened.on_request[label] = str(error)
         return None
 
     for task in (task for task in tasks if task.covers(_split_of(task, split))):
@@ -201,18 +247,25 @@ def require_tasks(
     source: Source,
     *,
     skip_missing: bool = False,
+    for_training: bool = False,
     also: Split = None,
     with_target: bool = True,
 ) -> Opened:
-    """`open_tasks`, with one error for all that is missing, unless told to go on without it."""
+    """`open_tasks`, with one error for all that is missing, unless told to go on without it.
+
+    An evaluation need not be told so of a dataset that is given out only on request. A training mixture must be.
+    """
     for name in split.keys() - {*CATALOG, *(task.dataset.name for task in tasks)} if isinstance(split, Mapping) else ():
         raise unknown_name("dataset in SPLIT", name, CATALOG)
     opened = open_tasks(tasks, split, source, also, with_target)
-    if opened.missing and not (skip_missing and opened.found):
+    may_go_on = skip_missing or not (for_training or opened.required)
+    if opened.missing and not (may_go_on and opened.found):
         advice = (
             "Save each as <dataset>/<split>.jsonl.gz, .jsonl or .parquet in the data folder (--data_dir, DATA_DIR), "
-            "with the Hub's field names. With no data folder, rows are downloaded from the Hub."
+            "with the Hub's field names."
         )
+        if opened.required and not source.may_download:
+            advice += " --download_missing (DOWNLOAD_MISSING = True) downloads what the folder lacks."
         if opened.found:
             advice += " --skip_missing (SKIP_MISSING = True) goes on with the rest."
         listing = "".join(f"\n  {label}: {cause}" for label, cause in opened.missing.items())

@@ -3,19 +3,22 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from t0x.errors import T0xError
+from t0x.prompts.fields import value_at, with_value
 from t0x.prompts.flipping import flip, instruction_text, why_not_flippable
 from t0x.prompts.p3 import p3, with_target_among_choices
 from t0x.prompts.template import Prompt, Row, Template, field_name
 from t0x.sources.rows import Rows
 from t0x.tasks.catalog import Dataset
-from t0x.tasks.labels import Use, label_uses, number_for, typed_label
+from t0x.tasks.labels import Label, labels_of
 
 SCORE_EVAL = "_score_eval"
 NO_LABEL = "<NO LABEL>"  # What T0 trained on where a template's target came out empty.
+_ABSENT = object()
 
 Direction = Literal["direct", "channel", "flipped"]
 
@@ -60,9 +63,13 @@ class Task:
         """The task, once it has been checked against these rows and has learnt how to read them."""
         return self
 
+    def parsed(self, row: Row) -> Row:
+        """The row with the lists and dicts that its cells spell."""
+        return row
+
     def render(self, row: Row, index: int, *, seed: int = 0, epoch: int = 0, with_target: bool = True) -> Prompt | None:
         """Like `Template.render`, but refuses the rows on which that would quietly give a wrong prompt."""
-        values = {field_name(name): value for name, value in row.items()}
+        values: Row = {field_name(name): value for name, value in row.items()}
         analysis = self.template.analysis
         if absent := (analysis.fields if with_target else analysis.fields & analysis.before_target) - values.keys():
             raise T0xError(
@@ -71,20 +78,32 @@ class Task:
             )
         render = functools.partial(self._rendered.render, index=index, seed=seed, epoch=epoch)
 
-        def target_with(field: str, number: int) -> str | None:
-            prompt = render(values | {field: typed_label(field, number, self._label_uses[field], index)})
-            return prompt.target if prompt else None
-
-        for field, uses in self._label_uses.items():
-            if field not in values or not with_target:
-                continue
-            label = values[field] = typed_label(field, values[field], uses, index)
-            if isinstance(label, str) and uses != {"key"} and not label.isdecimal() and field in analysis.fields:
-                choices = self._rendered.render_choices(values, index, seed=seed, epoch=epoch)
-                number = number_for(field, label, choices, functools.partial(target_with, field))
-                values[field] = typed_label(field, number, uses, index)
+        choices = functools.partial(self._rendered.render_choices, index=index, seed=seed, epoch=epoch)
+        for label in self._labels if with_target else ():
+            values = self._with_label(values, label, choices, render)
         prompt = render(values, with_target=with_target)
         return prompt and self._with_spans(prompt)
+
+    def _with_label(
+        self, values: Row, label: Label, choices: Callable[[Row], Sequence[str]], render: Callable[[Row], Prompt | None]
+    ) -> Row:
+        """With the label in the type that the dataset's templates expect."""
+
+        def with_number(number: float) -> Row:
+            # Where some templates convert the label, others compare it with text.
+            return with_value(values, label.path, str(number) if label.uses <= {"digits", "key"} else number)
+
+        def target_with(number: int) -> str | None:
+            prompt = render(with_number(number))
+            return prompt.target if prompt else None
+
+        if (value := value_at(values, label.path, _ABSENT)) is _ABSENT:
+            return values
+        is_word = isinstance(value, str) and any(map(str.isalpha, value))
+        if is_word and label.path[0] not in self.template.fields:  # Then the choices say nothing of it.
+            return values
+        number = label.read(value, lambda: choices(values), target_with, is_word and label.is_number)
+        return with_number(number) if number is not None and label.is_number else values
 
     def _with_spans(self, prompt: Prompt) -> Prompt:
         return dataclasses.replace(prompt, spans=flip(self._mended).spans) if self.direction == "flipped" else prompt
@@ -98,18 +117,8 @@ class Task:
         return flip(self._mended).masked if self.direction == "flipped" else self._mended
 
     @functools.cached_property
-    def _label_uses(self) -> dict[str, set[Use]]:
-        # Some templates branch on the label instead of indexing with it; their siblings tell which field it is.
-        return label_uses(p3().templates(self.dataset.name) if self.template.from_p3 else (self.template,))
-
-
-def why_unanswerable(prompt: Prompt, with_target: bool = True) -> str | None:
-    """What keeps a model from choosing the target among the choices."""
-    if not prompt.choices or not all(prompt.choices):
-        return "a choice is empty"
-    if with_target and prompt.target not in prompt.choices:
-        return f"the target {prompt.target[:200]!r} is not among the choices"
-    return None
+    def _labels(self) -> list[Label]:
+        return labels_of(self.template, p3().templates(self.dataset.name) if self.template.from_p3 else ())
 
 
 def as_text(prompt: Prompt, answer: str, direction: Direction) -> tuple[str, str]:

@@ -97,7 +97,7 @@ class CatalogFeed:
     def __post_init__(self) -> None:
         self._count, entries = _stream_count(self.settings), mixture_entries(self.settings, self.source)
         tasks = [task for own, _ in entries for task in own]
-        opened = require_tasks(tasks, "train", self.source, skip_missing=self.settings.skip_missing)
+        opened = require_tasks(tasks, "train", self.source, skip_missing=self.settings.skip_missing, for_training=True)
         usable = {part.task: part for part in opened.found if has_examples(part)}
         if empty := [part.task.name for part in opened.found if part.task not in usable]:
             problem = (

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from t0x.errors import T0xError
 from t0x.prompts.template import Prompt, RenderError
-from t0x.tasks.labels import HiddenLabelError
 from t0x.tasks.mixtures import training_rate
+from t0x.tasks.questions import why_unanswerable
 from t0x.tasks.shuffling import hash_to_int, permute
 from t0x.tasks.splits import TaskRows
-from t0x.tasks.task import NO_LABEL, Task, why_unanswerable
+from t0x.tasks.task import NO_LABEL, Task
 from t0x.tokens.encoding import Encoding, shortened
 from t0x.training.pipeline.examples import Example
 
@@ -36,7 +36,7 @@ def visit(part: TaskRows, position: int, seed: int, *, shuffle: bool) -> Lesson 
         prompt = task.render(part.rows.read(index), index, seed=seed, epoch=epoch)
         if task.is_strict and prompt and task.template.answer_choices and (cause := why_unanswerable(prompt)):
             raise RenderError(cause)
-    except (RenderError, HiddenLabelError) as error:
+    except RenderError as error:
         if task.is_strict:
             raise part.fault(index, error) from error
         log.debug("Skipped a row of %s: %s", task.name, error)

@@ -1,0 +1,114 @@
+"""Rows that lie in several files: a list of them, a glob, a folder of shards, or a folder saved by `datasets`."""
+
+import glob
+import json
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from etils import epath
+
+from t0x.errors import T0xError, first_line
+from t0x.runtime.paths import absolute, is_remote
+from t0x.sources.files import FORMATS, format_of, read_file
+from t0x.sources.rows import Rows, concatenated
+
+Location = str | os.PathLike[str]
+
+_NOT_ROWS = re.compile(r"[._].*|(readme|license|dataset_infos?|dataset_dict)(\..*)?", re.IGNORECASE)
+_SPLIT_IN_NAME = re.compile(r"(?<![a-z])(train|training|validation|valid|val|dev|eval|test|testing)(?![a-z])")
+_SPLITS = {"training": "train", "testing": "test"} | dict.fromkeys(["valid", "val", "dev", "eval"], "validation")
+
+
+def locations_in(data: Any) -> list[str]:
+    """The paths that `data` is, or none if it is rows."""
+    given = data if isinstance(data, list | tuple) else [data]
+    return [os.fspath(path) for path in given] if all(isinstance(path, str | os.PathLike) for path in given) else []
+
+
+def read_files(locations: Sequence[Location], fields: Collection[str] = (), lines_as: str | None = None) -> Rows:
+    """The rows of all the files, one file after another."""
+    return concatenated([read_file(file, fields, lines_as) for file in find_files(locations)])
+
+
+def find_files(locations: Sequence[Location]) -> list[epath.Path]:
+    files = [file for location in locations for file in _files_at(epath.Path(location).expanduser())]
+    for file, count in Counter(map(absolute, files)).items():
+        if count > 1:
+            raise T0xError(f"The data names {file} {count} times, so its rows would count more than once.")
+    return files
+
+
+def splits_in(location: Location) -> dict[str, list[epath.Path]]:
+    """The files of each split, if this is a folder that holds several splits."""
+    folder = epath.Path(location).expanduser()
+    if not folder.is_dir() or (folder / "state.json").exists():
+        return {}
+    if (folder / "dataset_dict.json").exists():
+        return {split: [folder / split] for split in _listed(folder / "dataset_dict.json", "splits")}
+    by_split = defaultdict(list)
+    for file in _shards(folder):
+        names = {_SPLITS.get(x, x) for x in _SPLIT_IN_NAME.findall(str(file).removeprefix(str(folder)).lower())}
+        by_split[names.pop() if len(names) == 1 else ""].append(file)
+    if len(by_split) > 1 and "" in by_split:
+        raise T0xError(
+            f"The files in {folder} are named for splits, but {by_split[''][0].name} is for no one split. Name the "
+            "files themselves, or give a glob."
+        )
+    return dict(by_split) if len(by_split) > 1 else {}
+
+
+def _files_at(path: epath.Path) -> list[epath.Path]:
+    if path.is_dir():
+        if (path / "state.json").exists() and (path / "dataset_info.json").exists():
+            return [path / name for name in _listed(path / "state.json", "_data_files", "filename")]
+        if splits := splits_in(path):
+            raise T0xError(
+                f"{path} holds the splits {', '.join(splits)}. Give it by itself, or name one split's files."
+            )
+        return _shards(path)
+    if path.exists():
+        return [path]
+    if not glob.has_magic(str(path)):
+        raise T0xError(f"The data file {path} does not exist.")
+    if not (matches := sorted(_matches(path), key=_natural_order)):
+        raise T0xError(f"No data file matches {path}.")
+    return [file for match in matches for file in _files_at(match)]
+
+
+def _matches(pattern: epath.Path) -> Iterator[epath.Path]:
+    if not is_remote(str(pattern)):
+        return map(epath.Path, glob.iglob(str(pattern), recursive=True))
+    root = next(parent for parent in pattern.parents if not glob.has_magic(str(parent)))
+    return root.glob(str(pattern.relative_to(root)))
+
+
+def _shards(folder: epath.Path) -> list[epath.Path]:
+    files = sorted((file for file in _walk(folder) if format_of(file)), key=_natural_order)
+    if not files:
+        raise T0xError(f"The folder {folder} holds no data file. t0x reads {', '.join(FORMATS)}.")
+    if len(examples := {format_of(file): file.name for file in files}) > 1:
+        raise T0xError(
+            f"The folder {folder} holds files of several formats, such as {' and '.join(examples.values())}. Give a "
+            "glob for those that are rows."
+        )
+    return files
+
+
+def _walk(folder: epath.Path) -> Iterator[epath.Path]:
+    for path in (path for path in folder.iterdir() if not _NOT_ROWS.fullmatch(path.name)):
+        yield from _walk(path) if path.is_dir() else [path]
+
+
+def _natural_order(path: epath.Path) -> list[str | int]:
+    """part-2 comes before part-10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", str(path)))]
+
+
+def _listed(file: epath.Path, key: str, inner: str | None = None) -> list[str]:
+    try:
+        return [str(item[inner] if inner else item) for item in json.loads(file.read_text())[key]]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise T0xError(f"{file} is not as `datasets` saves it: {first_line(error)}") from error
