@@ -1,6 +1,7 @@
 """The back end of lm-evaluation-harness for `lm_eval --model t0x`. Importing this registers it."""
 
 import contextlib
+import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -22,12 +23,14 @@ from t0x.ops.matmul import resolve_dtype
 from t0x.scoring.generation import Continuation
 from t0x.scoring.request import Request
 from t0x.scoring.scorer import Scorer
+from t0x.settings import Settings
+from t0x.tokens.chat import ChatTemplate
 from t0x.tokens.vocabulary import Tokens
 
 _T5_LENGTH = 512
 _MOST_NEW_TOKENS = 256
 _REQUESTS_AT_ONCE = 16_384
-_ARGUMENTS = ("pretrained", "dtype", "max_length", "vocabulary", "batch_tokens")
+_ARGUMENTS = ("pretrained", "dtype", "max_length", "vocabulary", "batch_tokens", "input_eos")
 # The harness passes these itself. t0x packs its own batches, over all devices, and runs no code of a model's.
 _IGNORED_ARGUMENTS = {"batch_size", "max_batch_size", "device", "trust_remote_code"}
 # What else a task may say of generation: options that leave greedy decoding as it is, and values that do.
@@ -36,7 +39,7 @@ _GREEDY_VALUES = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1}
 
 
 class T0xLM(TemplateLM):
-    """Follows the harness, and not T0: T5's input ends with EOS, and a long input loses its start."""
+    """Follows the harness, and not T0: a long input loses its start, and a chat template is applied only if asked."""
 
     def __init__(
         self,
@@ -45,6 +48,7 @@ class T0xLM(TemplateLM):
         max_length: int | None = None,
         vocabulary: str | None = None,
         batch_tokens: int | None = None,
+        input_eos: bool | None = None,
         **others: Any,
     ) -> None:
         super().__init__()
@@ -58,7 +62,11 @@ class T0xLM(TemplateLM):
         if model.vocabulary is None:
             raise T0xError(f"{model.name} has no vocabulary. Add vocabulary=FILE to --model_args.")
         self._vocabulary, self._is_t5 = model.vocabulary, isinstance(model.config, T5Config)
+        conventions = model.conventions.overridden(Settings.checked({"input_eos": input_eos}))
+        self._chat = conventions.chat()
+        self._stop_tokens = model.encoding(Settings(input_eos=input_eos, chat_template=False)).stop_tokens
         self._bos = getattr(model.config, "bos_token", None)
+        self._input_eos = conventions.input_eos
         self.backend = "seq2seq" if self._is_t5 else "causal"
         positions = getattr(model.config, "max_positions", None)
         self.max_length = max_length or positions or _T5_LENGTH
@@ -67,15 +75,27 @@ class T0xLM(TemplateLM):
 
     def get_model_info(self) -> dict[str, Any]:
         """The harness saves this with its results."""
-        return {"model_dtype": self._scorer.dtype, "max_length": self.max_length, "t0x_version": t0x.__version__}
+        used = {"model_dtype": self._scorer.dtype, "max_length": self.max_length, "input_eos": self._input_eos}
+        return used | {"t0x_version": t0x.__version__}
 
     @property
     def tokenizer_name(self) -> str:
-        """The harness asks for this only to apply a chat template."""
-        raise T0xError("t0x has no chat templates. Run without --apply_chat_template.")
+        """Names the harness's cache of requests, which depend on the chat template."""
+        return f"t0x-{hashlib.sha256(self._required_chat().source.encode()).hexdigest()[:16]}"
 
     def chat_template(self, chat_template: bool | str = False) -> str | None:
-        return self.tokenizer_name if chat_template else None
+        if isinstance(chat_template, str) and chat_template != "default":
+            raise T0xError(f"t0x reads only a model's default chat template, not one named {chat_template!r}.")
+        return self._required_chat().source if chat_template else None
+
+    def apply_chat_template(self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
+        turns, chat = tuple((turn["role"], turn["content"]) for turn in chat_history), self._required_chat()
+        return chat.render(turns) if add_generation_prompt else chat.continued(turns)
+
+    def _required_chat(self) -> ChatTemplate:
+        if self._chat is None:
+            raise T0xError(f"{self._scorer.model.name} has no chat template. Run without --apply_chat_template.")
+        return self._chat
 
     @property
     def eot_token_id(self) -> int:
@@ -86,10 +106,9 @@ class T0xLM(TemplateLM):
         return self.eot_token_id if self._bos is None else self._bos
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None, **_: Any) -> list[int]:
-        tokens = self._vocabulary.encode(string)
         if add_special_tokens is False:
-            return list(tokens[len(self._vocabulary.encode("")) :])
-        return [*tokens, *[self.eot_token_id] * self._is_t5]
+            return list(self._vocabulary.encode_bare(string))
+        return [*self._vocabulary.encode(string), *[self.eot_token_id] * self._input_eos]
 
     def _loglikelihood_tokens(
         self, requests: Sequence[Any], disable_tqdm: bool = False, **_: Any
@@ -147,10 +166,10 @@ class T0xLM(TemplateLM):
         window = max(map(len, map(str.encode, stops)), default=0) + 1  # No token is less than a byte.
 
         def is_finished(tokens: Sequence[int]) -> bool:
-            return tokens[-1] == self.eot_token_id or any(map(self._vocabulary.decode(tokens[-window:]).count, stops))
+            return tokens[-1] in self._stop_tokens or any(map(self._vocabulary.decode(tokens[-window:]).count, stops))
 
         def answer(tokens: Tokens) -> str:
-            text = self._vocabulary.decode(tokens)
+            text = self._vocabulary.decode([token for token in tokens if token not in self._stop_tokens])
             return min((text.partition(stop)[0] for stop in stops), key=len, default=text)
 
         starts = [Continuation(tuple(self.tok_encode(text)[-room:] or [self.prefix_token_id]), limit) for text in texts]

@@ -45,7 +45,10 @@ def tiny_t5():
 
 @pytest.fixture(scope="session")
 def tiny_folder(tiny, tmp_path_factory):
-    return write_huggingface(tiny, tmp_path_factory.mktemp("tiny"))
+    """The same model as `tiny`, conventions and all."""
+    folder = write_huggingface(tiny, tmp_path_factory.mktemp("tiny"))
+    (folder / "tokenizer_config.json").write_text('{"add_eos_token": false}')
+    return folder
 
 
 @pytest.fixture

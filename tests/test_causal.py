@@ -53,7 +53,9 @@ def test_a_shared_prefix_and_each_context_are_read_once(model):
 def test_real_models_match_transformers(name):
     """The values were computed with transformers 5.27.1 in float32, one pair at a time, on lm-eval's tokens."""
     expected = json.loads((ROOT / "tests/transformers_scores.json").read_text())[name]
-    results = t0x.evaluate(name, "sciq_Direct_Question", data_dir=SAMPLE, limit=4, shots=2, fixed_shots=True)
+    results = t0x.evaluate(
+        name, "sciq_Direct_Question", data_dir=SAMPLE, limit=4, shots=2, fixed_shots=True, chat_template=False
+    )
     np.testing.assert_allclose([p.scores for p in results.predictions], expected, atol=2e-3, rtol=0)
 
 

@@ -40,7 +40,7 @@ def test_rank_scores_match_transformers(shared, name):
     asked = {(reference["dataset"], reference["template"]) for reference in references}
     tasks = [task.name for task in catalog_tasks() if (task.dataset.name, task.template.name) in asked]
     limit = 1 + max(reference["row"] for reference in references)
-    predictions = t0x.evaluate(name, tasks, data_dir=shared / "data", limit=limit).predictions
+    predictions = t0x.evaluate(name, tasks, data_dir=shared / "data", limit=limit, input_eos=False).predictions
     scores = {(p.dataset, p.split, p.template, p.row): p.scores for p in predictions}
     for reference in references:
         key = tuple(reference[field] for field in ("dataset", "split", "template", "row"))

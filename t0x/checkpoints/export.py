@@ -1,9 +1,9 @@
 """Writes a model for other tools."""
 
+import dataclasses
 import json
 import logging
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,15 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
+from t0x.checkpoints.conventions import write_conventions
 from t0x.checkpoints.huggingface_causal import describe_causal
 from t0x.checkpoints.huggingface_t5 import describe_t5
 from t0x.checkpoints.loading import read_model
 from t0x.checkpoints.t5x import write_t5x
-from t0x.errors import T0xError, unknown_name
+from t0x.errors import T0xError, first_line, unknown_name
 from t0x.models.model import Model
 from t0x.models.t5_config import T5Config
+from t0x.runtime.files import whole_or_nothing
 from t0x.runtime.mesh import make_layout
 from t0x.runtime.paths import is_remote
 from t0x.settings import Settings
@@ -28,10 +30,15 @@ from t0x.settings import Settings
 log = logging.getLogger(__name__)
 
 _SHARD_BYTES = 5 * 10**9
+_LOADING = ("vocabulary", "mlp_activation", "max_distance", "input_eos", "chat_template")
 
 
 def convert(source: str | os.PathLike[str], target: str | os.PathLike[str], to: str, **loading: Any) -> Path:
-    """Writes the model at `source` into the new folder `target`, as `hf` or `t5x`. `loading` is as for `load_model`."""
+    """Writes the model at `source` into the new folder `target`, as `hf` or `t5x`, with its conventions.
+
+    `loading` may hold `vocabulary`, `mlp_activation` and `max_distance`, as for `load_model`, and `input_eos` and
+    `chat_template`, to correct what the source says of itself.
+    """
     if to not in _WRITERS:
         raise unknown_name("format", to, _WRITERS)
     if is_remote(target):
@@ -39,13 +46,20 @@ def convert(source: str | os.PathLike[str], target: str | os.PathLike[str], to: 
     folder = Path(target).expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise T0xError(f"{target} already holds something, and t0x will not write over it.")
+    for name in loading.keys() - _LOADING:
+        raise unknown_name("setting of a conversion", name, _LOADING)
+    settings = Settings.checked(loading)
     on_host = make_layout(devices=jax.local_devices(backend="cpu")[:1])
-    model = read_model(source, Settings.checked(loading), on_host, with_optimizer=to == "t5x")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:  # Renamed into place when whole.
-        (partial := Path(scratch, "model")).mkdir()
-        _WRITERS[to](model, partial)
-        partial.replace(folder)
+    model = read_model(source, settings, on_host, with_optimizer=to == "t5x")
+    model = dataclasses.replace(model, conventions=model.conventions.overridden(settings))
+    try:
+        with whole_or_nothing(folder) as partial:
+            partial.mkdir()
+            _WRITERS[to](model, Path(partial))
+            if folder.exists():
+                folder.rmdir()  # It is empty, and a folder cannot take the place of another.
+    except OSError as error:
+        raise T0xError(f"Cannot write {target}: {first_line(error)}") from error
     return folder
 
 
@@ -70,9 +84,7 @@ def write_huggingface(model: Model, folder: Path) -> None:
         files["model.safetensors.index.json"] = {"metadata": shards.metadata, "weight_map": shards.tensor_to_filename}
     if model.vocabulary is None:
         log.warning("%s has no vocabulary, so only its weights are written. --vocabulary names one.", model.name)
-    else:
-        (folder / model.vocabulary.FILE).write_bytes(model.vocabulary.model)
-        files["tokenizer_config.json"] = model.vocabulary.transformers_settings()
+    write_conventions(model, folder)
     for filename, content in files.items():
         (folder / filename).write_text(json.dumps(content, indent=2) + "\n")
 

@@ -3,9 +3,9 @@
 import hashlib
 import json
 import pickle
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from flax import serialization, traverse_util
 from t0x.checkpoints.torch_file import read_torch_file
 from t0x.errors import T0xError, first_line
 from t0x.runtime.cache import cache_dir
+from t0x.runtime.files import whole_or_nothing
 from t0x.runtime.paths import is_remote
 
 NamedTensors = Iterable[tuple[str, np.ndarray]]
@@ -50,6 +51,9 @@ class ModelFiles:
                 return None
             return Path(huggingface_hub.hf_hub_download(self.name, filename, local_files_only=bool(self._outage)))
         except errors.LocalEntryNotFoundError as error:
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+            if status == HTTPStatus.NOT_FOUND and filename != _CONFIG:  # A mirror may not say which part was not found.
+                return None
             self._outage = self._outage or first_line(error.__cause__ or error)
             if filename == _CONFIG:
                 raise self._not_fetched(filename, self._outage) from error
@@ -64,11 +68,20 @@ class ModelFiles:
         except Exception as error:  # A broken transfer raises whatever the Hub's HTTP library of the day does.
             raise self._not_fetched(filename, first_line(error)) from error
 
+    def require_known(self, filename: str) -> None:
+        """Raises if the file is missing only, perhaps, because the Hub is out of reach."""
+        if self._outage and self.find(filename) is None:
+            import huggingface_hub
+
+            if huggingface_hub.try_to_load_from_cache(self.name, filename) is None:
+                raise self._not_fetched(filename, self._outage)
+
     def _not_fetched(self, what: str, cause: str) -> T0xError:
         return T0xError(
             f"{self.name} is not a folder, and its {what} is not in the cache and did not load from the Hub "
             f"({cause.partition('. ')[0].rstrip('.')}). If the name is right, run `hf download {self.name} "
-            "--local-dir FOLDER` where the Hub can be reached, copy that folder here, and give its path as the model."
+            f"--local-dir {self.name.rpartition('/')[2]}` where the Hub can be reached, copy that folder here, and "
+            "give its path as the model."
         )
 
     def read_json(self, filename: str) -> dict[str, Any] | None:
@@ -108,10 +121,8 @@ def _downloaded(remote: epath.Path) -> Path | None:
     version = remote.stat()
     name = hashlib.sha256(f"{remote} {version.length} {version.mtime}".encode()).hexdigest()
     if not (path := cache_dir() / "files" / name).exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:  # Renamed into place when whole.
-            remote.copy(Path(scratch, name))
-            Path(scratch, name).replace(path)
+        with whole_or_nothing(path) as partial:
+            remote.copy(partial)
     return path
 
 

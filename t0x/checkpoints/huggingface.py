@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from t0x.checkpoints.conventions import with_conventions
 from t0x.checkpoints.hub_files import ModelFiles
 from t0x.checkpoints.huggingface_causal import causal_weights, gpt2_config, llama_config
 from t0x.checkpoints.huggingface_t5 import t5_config, t5_weights
 from t0x.checkpoints.placement import Placement
 from t0x.errors import T0xError
-from t0x.models.model import Config, Model, check_weights, read_vocabulary, vocabulary_file
+from t0x.models.model import Config, Model, check_weights
 from t0x.models.t5_config import T5Config
 
 _CONFIGS: dict[str, Callable[[dict[str, Any]], Config]] = {
@@ -20,7 +21,7 @@ _CONFIGS: dict[str, Callable[[dict[str, Any]], Config]] = {
 }
 
 
-def load_huggingface(name: str, placement: Placement | None) -> Model:
+def load_huggingface(name: str, placement: Placement | None, vocabulary: str | None = None) -> Model:
     files = ModelFiles(name)
     settings = files.read_json("config.json")
     if settings is None:
@@ -36,13 +37,13 @@ def load_huggingface(name: str, placement: Placement | None) -> Model:
         raise T0xError(f"The config.json of {name} lacks {error}.") from error
     except T0xError as error:
         raise T0xError(f"{name} cannot be loaded: {error}.") from error
-    vocabulary = read_vocabulary(config, file) if (file := files.find(vocabulary_file(config))) else None
+    model = with_conventions(Model(name, config, {}), files, vocabulary)
     if placement is None:
-        return Model(name, config, {}, vocabulary)
+        return model
     weights, is_tied = (
         t5_weights(files, settings, placement)
         if isinstance(config, T5Config)
         else causal_weights(files, config, placement)
     )
     config = dataclasses.replace(config, logits_via_embedding=is_tied)
-    return Model(name, config, check_weights(name, config, weights), vocabulary)
+    return dataclasses.replace(model, config=config, params=check_weights(name, config, weights))

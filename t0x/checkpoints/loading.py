@@ -7,21 +7,20 @@ from typing import Any
 
 from etils import epath
 
+from t0x.checkpoints.conventions import with_conventions, with_vocabulary
+from t0x.checkpoints.hub_files import ModelFiles
 from t0x.checkpoints.huggingface import load_huggingface
 from t0x.checkpoints.model_dir import find_t0x_checkpoint, load_t0x
 from t0x.checkpoints.placement import Placement
 from t0x.checkpoints.t5x import find_t5x_checkpoint, load_t5x
 from t0x.errors import T0xError, near_matches
-from t0x.models.model import Model, read_vocabulary
+from t0x.models.model import Model
 from t0x.models.t5_config import T5Config
 from t0x.ops.matmul import resolve_dtype
 from t0x.runtime import hosts
 from t0x.runtime.compilation_cache import enable_compilation_cache
 from t0x.runtime.mesh import Layout, make_layout
 from t0x.settings import AxisRules, Settings
-from t0x.tokens.vocabulary import t5_vocabulary_file
-
-_T5_EMBEDDING_ROWS = 32_128
 
 
 def load_model(
@@ -63,42 +62,30 @@ def read_model(
     """With no layout, the weights stay unread and `params` is empty."""
     enable_compilation_cache()
     with hosts.phase(f"loading {source}"):
-        model = _load(os.path.expanduser(source), Placement(layout, kernel_dtype) if layout else None, with_optimizer)
+        placement = Placement(layout, kernel_dtype) if layout else None
+        model = _load(os.path.expanduser(source), placement, with_optimizer, settings.vocabulary)
     changes: dict[str, Any] = {"activation": settings.mlp_activation, "max_distance": settings.max_distance}
     if settings.max_distance and not isinstance(model.config, T5Config):
         raise T0xError(f"MAX_DISTANCE belongs to T5's position bias, and {model.name} has none.")
     config = dataclasses.replace(model.config, **{name: value for name, value in changes.items() if value})
-    return with_vocabulary(dataclasses.replace(model, config=config, layout=layout or Layout()), settings.vocabulary)
+    return dataclasses.replace(model, config=config, layout=layout or Layout())
 
 
-def with_vocabulary(model: Model, path: str | os.PathLike[str] | None) -> Model:
-    """The model with the named vocabulary, or else its own, or else T5's if the embedding fits that."""
-    is_t5_sized = isinstance(model.config, T5Config) and model.config.vocab_size == _T5_EMBEDDING_ROWS
-    if path is None and model.vocabulary is None and is_t5_sized:
-        path = t5_vocabulary_file()
-    vocabulary = model.vocabulary if path is None else read_vocabulary(model.config, path)
-    if vocabulary is not None and vocabulary.pieces > model.config.vocab_size:
-        raise T0xError(
-            f"The vocabulary has {vocabulary.pieces:,} pieces, but the embedding of {model.name} has only "
-            f"{model.config.vocab_size:,} rows."
-        )
-    return dataclasses.replace(model, vocabulary=vocabulary)
-
-
-def _load(source: str, placement: Placement | None, with_optimizer: bool) -> Model:
+def _load(source: str, placement: Placement | None, with_optimizer: bool, vocabulary: str | None) -> Model:
     path = epath.Path(source)
     if found := find_t0x_checkpoint(path):
-        return load_t0x(*found, placement, with_optimizer)
+        return with_vocabulary(load_t0x(*found, placement, with_optimizer), vocabulary)
     if path.is_dir():
         if not (path / "config.json").exists() and (checkpoint := find_t5x_checkpoint(path)):
-            return load_t5x(checkpoint, placement, with_optimizer)
+            model = load_t5x(checkpoint, placement, with_optimizer)
+            return with_conventions(model, ModelFiles(str(checkpoint)), vocabulary)
     elif path.exists():
         raise T0xError(f"{source} is a file. Name the folder that holds the model.")
     elif source.startswith(("/", ".")) or source.count("/") > 1:
         raise T0xError(f"The model folder {source} does not exist.")
     elif path.parent.is_dir() and (near := near_matches(source, map(str, path.parent.iterdir()))):
         try:
-            return load_huggingface(source, placement)
+            return load_huggingface(source, placement, vocabulary)
         except T0xError as error:
             raise T0xError(f"{error}{near}") from error
-    return load_huggingface(source, placement)
+    return load_huggingface(source, placement, vocabulary)

@@ -5,18 +5,23 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import pydantic
 from etils import epath
 from flax import traverse_util
 
+from t0x.checkpoints.conventions import cause_of, from_record, to_record, with_vocabulary
 from t0x.checkpoints.placement import Placement
-from t0x.errors import T0xError, first_line
+from t0x.errors import T0xError
 from t0x.models.causal_config import CausalConfig
-from t0x.models.model import Config, Model, check_weights, read_vocabulary, vocabulary_file
+from t0x.models.model import Config, Model, check_weights
 from t0x.models.t5_config import T5Config
+from t0x.runtime.files import read_json_lines, write_whole
 from t0x.runtime.paths import absolute, is_remote
+from t0x.tokens.tokenizer import Tokenizer
+from t0x.tokens.vocabulary import Vocabulary
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION_FILE = "model.json"
 CHECKPOINTS = "checkpoints"
 _ARCHITECTURES: dict[str, type[Config]] = {"t5": T5Config, "causal": CausalConfig}
@@ -28,29 +33,81 @@ def write_description(directory: epath.Path, model: Model, run: dict[str, Any]) 
     description = {
         "format": FORMAT,
         "architecture": {"type": kind, **dataclasses.asdict(model.config)},
+        "vocabulary": model.vocabulary and model.vocabulary.FILE,
+        "conventions": to_record(model.conventions),
         "trained_on": model.trained_on,
         "run": run,
     }
-    (directory / DESCRIPTION_FILE).write_text(json.dumps(description, indent=2) + "\n")  # First: it marks a run.
+    write_whole(directory / DESCRIPTION_FILE, json.dumps(description, indent=2) + "\n")  # First: it marks a run.
     if model.vocabulary is not None:
-        (directory / model.vocabulary.FILE).write_bytes(model.vocabulary.model)
+        write_whole(directory / model.vocabulary.FILE, model.vocabulary.model)
+
+
+def holds_run(directory: epath.Path) -> bool:
+    """Whether its model.json is t0x's, even if damaged. Other programs, and users, have files of that name too."""
+    if not (directory / DESCRIPTION_FILE).is_file():
+        return False
+    try:
+        description = json.loads((directory / DESCRIPTION_FILE).read_bytes())
+    except ValueError:
+        description = None
+    is_ours = isinstance(description, dict) and {"format", "architecture", "trained_on", "run"} <= description.keys()
+    return is_ours or any((directory / CHECKPOINTS / str(step) / "data").is_dir() for step in saved_steps(directory))
 
 
 def read_description(directory: epath.Path) -> dict[str, Any]:
     path = directory / DESCRIPTION_FILE
     try:
-        description = dict(json.loads(path.read_text()))
-    except ValueError as error:
-        raise T0xError(f"{path} is damaged: {error}") from error
-    if description.get("format") != FORMAT:
-        raise T0xError(f"{path} has format {description.get('format')}, and this t0x reads {FORMAT}. Upgrade t0x.")
+        description = dict(json.loads(path.read_bytes()))
+        if (found := description["format"]) not in (1, FORMAT):
+            raise T0xError(f"{path} has format {found}, and this t0x reads up to {FORMAT}. Upgrade t0x.")
+        _Description.model_validate(description)
+    except (ValueError, TypeError, KeyError) as error:
+        raise _damaged_description(directory, error) from error
     return description
+
+
+class _Run(pydantic.BaseModel):
+    first_step: int
+    settings: dict[str, Any]
+    data: dict[str, Any]
+
+
+class _Description(pydantic.BaseModel):
+    architecture: dict[str, Any]
+    trained_on: list[str]
+    run: _Run
+
+
+def _damaged_description(directory: epath.Path, error: Exception) -> T0xError:
+    steps = saved_steps(directory)
+    state = f"The checkpoints, up to step {steps[-1]}, cannot be read without it." if steps else "No step was saved."
+    return T0xError(f"{directory / DESCRIPTION_FILE} is damaged ({cause_of(error)}). {state}")
+
+
+def damaged_checkpoint(directory: epath.Path, step: int, error: Exception, placement: Placement) -> T0xError:
+    """Names the last good step, which it finds by reading the earlier ones."""
+
+    def is_good(earlier: int) -> bool:
+        try:
+            _restore(directory / CHECKPOINTS / str(earlier), placement, with_optimizer=True)
+            json.loads((directory / CHECKPOINTS / str(earlier) / "data" / "metadata").read_bytes())
+        except Exception:  # As in `load_t0x`.
+            return False
+        return True
+
+    good = next((earlier for earlier in reversed(saved_steps(directory)) if earlier < step and is_good(earlier)), None)
+    advice = f"The last good step is {good}: load that, or move the later ones away to resume from it."
+    return T0xError(
+        f"The checkpoint {directory / CHECKPOINTS / str(step)} is damaged ({cause_of(error)[:200]}). "
+        + ("No earlier step is good." if good is None else advice)
+    )
 
 
 def saved_steps(directory: epath.Path) -> list[int]:
     """Steps with a whole checkpoint, in order."""
     checkpoints = directory / CHECKPOINTS
-    return sorted(int(path.name) for path in checkpoints.iterdir() if _is_whole(path)) if checkpoints.exists() else []
+    return sorted(int(path.name) for path in checkpoints.iterdir() if _is_whole(path)) if checkpoints.is_dir() else []
 
 
 def _is_whole(checkpoint: epath.Path) -> bool:
@@ -59,9 +116,16 @@ def _is_whole(checkpoint: epath.Path) -> bool:
 
 
 def read_log(directory: epath.Path, kind: str) -> list[dict[str, Any]]:
-    path = directory / f"{kind}.jsonl"
-    # What follows the last newline is a line that a crash cut short.
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    path, lines = directory / f"{kind}.jsonl", list[dict[str, Any]]()
+    try:
+        for line in read_json_lines(path) if path.exists() else ():
+            if not (isinstance(line, dict) and isinstance(line.get("step"), int)):
+                raise T0xError(f"Line {len(lines) + 1} of {path} is damaged: it has no step.")
+            lines.append(line)
+    except T0xError as error:
+        good = f"The last good step in it is {lines[-1]['step']}. " if lines else ""
+        raise T0xError(f"{error} {good}Delete the line to go on.") from error
+    return lines
 
 
 def best_step(validation: Sequence[dict[str, Any]]) -> int | None:
@@ -73,44 +137,67 @@ def best_step(validation: Sequence[dict[str, Any]]) -> int | None:
 
 def find_t0x_checkpoint(path: epath.Path) -> tuple[epath.Path, int] | None:
     """The model directory and step that `path` names: a directory's latest, or `checkpoints/<step>` or `best` in it."""
-    if (path / DESCRIPTION_FILE).is_file():
+    if holds_run(path):
         if not (steps := saved_steps(path)):
             raise T0xError(f"The run in {path} has not saved a checkpoint yet.")
         return path, steps[-1]
-    if path.name == "best" and (path.parent / DESCRIPTION_FILE).is_file():
+    if path.name == "best" and holds_run(path.parent):
         steps = saved_steps(path.parent)
         if (best := best_step([line for line in read_log(path.parent, "validation") if line["step"] in steps])) is None:
             raise T0xError(f"The run in {path.parent} has no best step: no saved one was scored on validation rows.")
         return path.parent, best
     path = absolute(path)
-    is_step = path.name.isdigit() and path.is_dir() and (path.parent.parent / DESCRIPTION_FILE).is_file()
+    is_step = path.name.isdigit() and path.is_dir() and holds_run(path.parent.parent)
     return (path.parent.parent, int(path.name)) if is_step else None
 
 
-def _trained_as(run: dict[str, Any]) -> dict[str, Any]:
-    endings = {task.rpartition("_")[2] for task in run["data"]["tasks"]}
-    if endings in ({"flipped"}, {"channel"}):
-        return {"method": endings.pop()}
-    return {"input_eos": True} if run["settings"].get("INPUT_EOS") else {}
-
-
 def load_t0x(directory: epath.Path, step: int, placement: Placement | None, with_optimizer: bool) -> Model:
-    description = read_description(directory)
-    kind = _ARCHITECTURES[description["architecture"].pop("type")]
-    config = pydantic.TypeAdapter(kind).validate_python(description["architecture"])
-    checkpoint, file = directory / CHECKPOINTS / str(step), directory / vocabulary_file(config)
-    vocabulary = read_vocabulary(config, file) if file.exists() else None
-    trained_on, trained_as = tuple(description["trained_on"]), _trained_as(description["run"])
-    model = Model(str(checkpoint), config, {}, vocabulary, step, trained_on, trained_as=trained_as)
+    model = _described(directory, step)
     if placement is None:
         return model
+    try:
+        weights, state = _restore(directory / CHECKPOINTS / str(step), placement, with_optimizer)
+    except (MemoryError, jax.errors.JaxRuntimeError):
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds for a file that is missing or cut short.
+        raise damaged_checkpoint(directory, step, error, placement) from error
+    return dataclasses.replace(model, params=check_weights(model.name, model.config, weights), optimizer_state=state)
+
+
+def _restore(checkpoint: epath.Path, placement: Placement, with_optimizer: bool) -> tuple[dict[str, Any], Any]:
     from t0x.checkpoints.orbax_tree import restore
 
+    weights = restore(checkpoint / "params", placement)
+    if not with_optimizer:
+        return weights, None
+    return weights, traverse_util.unflatten_dict(restore(checkpoint / "optimizer", placement), "/")
+
+
+def _described(directory: epath.Path, step: int) -> Model:
+    """The model without its weights."""
+    description = read_description(directory)
     try:
-        params = check_weights(model.name, config, restore(checkpoint / "params", placement))
-        state = (
-            traverse_util.unflatten_dict(restore(checkpoint / "optimizer", placement), "/") if with_optimizer else None
-        )
-    except (OSError, ValueError, AttributeError) as error:
-        raise T0xError(f"Cannot read the checkpoint {checkpoint}: {first_line(error)}") from error
-    return dataclasses.replace(model, params=params, optimizer_state=state)
+        kind = _ARCHITECTURES[description["architecture"].pop("type")]
+        config = pydantic.TypeAdapter(kind).validate_python(description["architecture"])
+        if description["format"] == 1:
+            description |= _in_format_2(directory, description["run"])
+        conventions, file = from_record(description["conventions"]), description["vocabulary"]
+    except (ValueError, TypeError, KeyError) as error:
+        raise _damaged_description(directory, error) from error
+    name, trained_on = str(directory / CHECKPOINTS / str(step)), tuple(description["trained_on"])
+    model = Model(name, config, {}, None, step, trained_on, conventions=conventions)
+    return with_vocabulary(model, file and directory / file, may_be_stock=False)
+
+
+def _in_format_2(directory: epath.Path, run: dict[str, Any]) -> dict[str, Any]:
+    """What format 1 leaves to be worked out. Its runs used no chat template."""
+    endings = {task.rpartition("_")[2] for task in run["data"]["tasks"]}
+    direction = endings.pop() if endings in ({"flipped"}, {"channel"}) else "direct"
+    return {
+        "conventions": {
+            "input_eos": bool(run["settings"].get("INPUT_EOS")),
+            "direction": direction,
+            "ends_answers": True,
+        },
+        "vocabulary": next((file for file in (Vocabulary.FILE, Tokenizer.FILE) if (directory / file).exists()), None),
+    }

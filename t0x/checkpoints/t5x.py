@@ -14,6 +14,7 @@ import numpy as np
 from etils import epath
 from flax import serialization, traverse_util
 
+from t0x.checkpoints.conventions import write_conventions
 from t0x.checkpoints.placement import Placement
 from t0x.errors import T0xError, first_line
 from t0x.models.model import Model, check_weights
@@ -158,9 +159,9 @@ def write_t5x(model: Model, folder: Path) -> None:
         tensorstore.open(located, create=True).result().write(np.asarray(array)).result()
     tree = {"version": 3, "optimizer": traverse_util.unflatten_dict(index, sep="/")}
     (folder / "checkpoint").write_bytes(serialization.msgpack_serialize(tree))
+    unstored = {name: getattr(model.config, name) for name in ("activation", "max_distance", "norm_epsilon")}
+    write_conventions(model, folder, unstored)
     assumed = _config(weights)
-    for setting, macro in (("activation", "MLP_ACTIVATION"), ("max_distance", "MAX_DISTANCE")):
-        if (value := getattr(model.config, setting)) != getattr(assumed, setting):
-            log.warning(
-                "A T5X checkpoint cannot store that %s is %r. Set it again when you load this one.", macro, value
-            )
+    for name, value in unstored.items():
+        if value != getattr(assumed, name):
+            log.warning("T5X reads no settings from a checkpoint: its model's gin file must match %s=%r.", name, value)

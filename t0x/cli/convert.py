@@ -15,9 +15,13 @@ def add_convert(commands: Any) -> None:
     parser.add_argument("--vocabulary", help="a SentencePiece model or tokenizer.json, if the model has none")
     parser.add_argument("--mlp_activation", help="of a T5X checkpoint, if not the usual one")
     parser.add_argument("--max_distance", type=int, help="of a T5X checkpoint's position bias, if not 128")
+    switch: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+    parser.add_argument("--input_eos", help="whether its inputs end with EOS, if its files are wrong", **switch)
+    parser.add_argument("--chat_template", help="whether it is asked through its chat template", **switch)
     parser.set_defaults(run=_convert)
 
 
 def _convert(flags: argparse.Namespace) -> None:
-    loading = {name: getattr(flags, name) for name in ("vocabulary", "mlp_activation", "max_distance")}
+    names = "vocabulary", "mlp_activation", "max_distance", "input_eos", "chat_template"
+    loading = {name: getattr(flags, name) for name in names}
     print(f"Wrote {t0x.convert(flags.source, flags.target, flags.to, **loading)}.")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-from etils import epath
 from flax import traverse_util
 
 from t0x.errors import T0xError
@@ -18,10 +17,9 @@ from t0x.models.t5_config import T5Config
 from t0x.ops.compute import Compute
 from t0x.runtime.mesh import Layout
 from t0x.settings import Settings
-from t0x.tokens.conventions import Conventions
-from t0x.tokens.encoding import CausalEncoding, Encoding, T5Encoding
-from t0x.tokens.tokenizer import Tokenizer
-from t0x.tokens.vocabulary import Vocabulary
+from t0x.tokens.conventions import Conventions, make_encoding
+from t0x.tokens.encoding import Encoding
+from t0x.tokens.tokenizer import AnyVocabulary
 
 Config = T5Config | CausalConfig
 Network = T5 | Causal
@@ -32,42 +30,27 @@ class Model:
     name: str
     config: Config
     params: Params = field(repr=False)
-    vocabulary: Vocabulary | Tokenizer | None = None
+    vocabulary: AnyVocabulary | None = None
     step: int = 0
     trained_on: tuple[str, ...] = ()  # The catalog datasets that t0x trained it on.
     # Adafactor's `count`, and `v_row`, `v_col` and `v` nested like `params`. Read only to train on.
     optimizer_state: dict[str, Any] | None = field(default=None, repr=False)
-    # The settings of an evaluation that would match t0x's training of it, where those are not the defaults.
-    trained_as: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    trained_as: Mapping[str, Any] = field(default_factory=dict, repr=False)  # Unused.
     conventions: Conventions = field(default=Conventions(), repr=False)
     layout: Layout = field(default=Layout(), repr=False)
 
+    @property
+    def max_positions(self) -> int | None:
+        """The most tokens that a decoder-only model reads. None for an encoder-decoder."""
+        return None if isinstance(self.config, T5Config) else self.config.max_positions
+
     def encoding(self, settings: Settings) -> Encoding:
-        lengths, input_eos = settings.task_feature_lengths, bool(settings.input_eos)
-        if isinstance(self.vocabulary, Vocabulary):
-            return T5Encoding(self.vocabulary, lengths, input_eos)
-        if isinstance(self.config, T5Config):
-            raise T0xError(
-                f"{self.name} holds no vocabulary, and its embedding has {self.config.vocab_size:,} rows, so it is not "
-                "T5's. Name a SentencePiece model with --vocabulary (VOCABULARY in gin)."
-            )
-        if self.vocabulary is None:
-            raise T0xError(f"{self.name} has no {Tokenizer.FILE}. Name one with --vocabulary (VOCABULARY in gin).")
-        if input_eos:
-            raise T0xError("An EOS on the input is for T5; a decoder-only model would take it for the end of the text.")
-        return CausalEncoding(self.vocabulary, lengths, self.config.max_positions)
+        """Turns prompts into this model's tokens, by its conventions, except where the settings say otherwise."""
+        return make_encoding(self.name, self.vocabulary, self.conventions, settings, self.max_positions)
 
 
 def network_for(config: Config, compute: Compute = Compute()) -> Network:
     return T5(config, compute) if isinstance(config, T5Config) else Causal(config, compute)
-
-
-def vocabulary_file(config: Config) -> str:
-    return Vocabulary.FILE if isinstance(config, T5Config) else Tokenizer.FILE
-
-
-def read_vocabulary(config: Config, path: epath.PathLike) -> Vocabulary | Tokenizer:
-    return Vocabulary.from_file(path) if isinstance(config, T5Config) else Tokenizer.from_file(path, config.eos_token)
 
 
 @functools.cache

@@ -14,8 +14,10 @@ from typing import NamedTuple
 from t0x.errors import T0xError
 from t0x.prompts.analysis import SEPARATOR
 from t0x.prompts.template import Template
+from t0x.prompts.text import composed
 
 SENTINELS = 100
+INPUT_CUE = "input:"
 
 _TAG_OR_SEPARATOR = re.compile(r"(\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}|\|\|\|)", re.DOTALL)
 _STATEMENT = re.compile(r"\{%[-+]?\s*(\w+)")
@@ -62,7 +64,15 @@ def why_not_flippable(template: Template) -> str | None:
 
 def instruction_text(spans: tuple[str, ...]) -> str:
     """Every span is in it, even one in a branch that the row did not take."""
-    return "".join(f"<extra_id_{number}> {span}" for number, span in enumerate(spans))
+    return composed(lambda: "".join(f"<extra_id_{number}> {span}" for number, span in enumerate(spans)))
+
+
+def label_text(label: str) -> str:
+    return composed("output: {}".format, label)
+
+
+def flipped_input(instance: str, label: str) -> str:
+    return composed("{} {}\n {}".format, INPUT_CUE, instance, label_text(label))
 
 
 def _pieces(source: str) -> Iterator[tuple[str, bool]]:

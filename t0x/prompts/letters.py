@@ -7,6 +7,7 @@ import string
 from collections.abc import Sequence
 
 from t0x.errors import T0xError
+from t0x.prompts.text import composed
 
 ANSWER_CUE = "Answer:"
 
@@ -18,6 +19,16 @@ def letters_for(count: int) -> str:
 
 
 def with_lettered_options(text: str, options: Sequence[str]) -> str:
+    return composed(_lettered, text, *options)
+
+
+def split_off_options(text: str) -> tuple[str, str]:
+    """The question, and what `with_lettered_options` added to it, if anything."""
+    question, first, rest = text.partition("\nA. ")
+    return (question, first + rest) if rest.endswith(ANSWER_CUE) else (text, "")
+
+
+def _lettered(text: str, *options: str) -> str:
     lines = (f"{letter}. {option}" for letter, option in zip(letters_for(len(options)), options, strict=True))
     return "\n".join([text.removesuffix(ANSWER_CUE).rstrip(), *lines, ANSWER_CUE])
 

@@ -147,7 +147,7 @@ def _through(name: str, node: nodes.Node) -> nodes.Filter:
     return nodes.Filter(node, f"t0x_{name}", [], [], None, None, lineno=node.lineno or 1)
 
 
-class _MeteredEnvironment(SandboxedEnvironment):
+class MeteredEnvironment(SandboxedEnvironment):
     intercepted_binops = frozenset("+ * ** %".split())
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
@@ -170,12 +170,19 @@ class _MeteredEnvironment(SandboxedEnvironment):
         )
 
 
-_ENVIRONMENT = with_promptsource_filters(_MeteredEnvironment(optimized=False))
+def with_metered_filters(environment: MeteredEnvironment) -> MeteredEnvironment:
+    environment.filters = {name: _checked_filter(name, function) for name, function in environment.filters.items()}
+    environment.filters.update(t0x_sized=_sized, t0x_printed=_printed, t0x_counted=_counted, t0x_lookup=Lookup)
+    return environment
+
+
+_ENVIRONMENT = MeteredEnvironment(optimized=False)
+with_promptsource_filters(_ENVIRONMENT)
 _ENVIRONMENT.filters.update({name: strictly(_ENVIRONMENT.filters[name]) for name in ("int", "float")})
-_ENVIRONMENT.filters = {name: _checked_filter(name, function) for name, function in _ENVIRONMENT.filters.items()}
-_ENVIRONMENT.filters.update(t0x_sized=_sized, t0x_printed=_printed, t0x_counted=_counted, t0x_lookup=Lookup)
+with_metered_filters(_ENVIRONMENT)
 
 
-def compile_metered(source: str) -> jinja2.Template:
-    tree = _Metering().visit(_ENVIRONMENT.parse(source))
-    return _ENVIRONMENT.from_string(tree.set_environment(_ENVIRONMENT))
+def compile_metered(source: str, environment: MeteredEnvironment = _ENVIRONMENT) -> jinja2.Template:
+    """Each rendering needs a new `RenderState` under `STATE_KEY`."""
+    tree = _Metering().visit(environment.parse(source))
+    return environment.from_string(tree.set_environment(environment))

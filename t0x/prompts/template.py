@@ -1,7 +1,8 @@
 """A prompt template, and how it turns a row into a prompt."""
 
 import functools
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -12,12 +13,14 @@ from t0x.errors import T0xError
 from t0x.prompts.analysis import CHOICES, SEPARATOR, Analysis, analyze
 from t0x.prompts.limits import MAX_CHARACTERS, MAX_SOURCE_CHARACTERS, compile_metered
 from t0x.prompts.sandbox import ENVIRONMENT, STATE_KEY, RenderState
+from t0x.prompts.text import ESCAPE, Controls, Text, strings_in
 
 Row = Mapping[str, Any]
 T = TypeVar("T")
 
 # Stands in for a separator inside a field. multi_news's templates split on this very string.
 _ESCAPED_SEPARATOR = "3ed2dface8203c4c9dfb1a5dc58e41e0"
+_DISGUISE = "\ue000"  # A character for private use, which starts no control token.
 
 
 class RenderError(T0xError):
@@ -65,29 +68,39 @@ class Template:
 
         `strict` refuses what promptsource lets pass, such as printing a value that is not there.
         """
-        state = RenderState(f"{seed}/{self.dataset}/{self.name}/{index}/{epoch}", strict)
-        variables, (body, choices_source) = self._variables(row, state), self._compiled
-        choices = _split(_run(choices_source, variables)) if choices_source else None
-        variables[CHOICES] = choices and (_Choices if strict and self._counts_forward else list)(choices)
-        parts = _split(_run(body, variables, stop_at_target=not with_target))
-        if not with_target:
-            parts = parts[0], ""
-        if strict and any(parts) and len(parts) != 2:
-            raise RenderError(f"it needs one {SEPARATOR} between input and target, and has {len(parts) - 1}")
-        if len(parts) != 2 or not parts[0]:
+        values, key = self._values(row), f"{seed}/{self.dataset}/{self.name}/{index}/{epoch}"
+        state = RenderState(key, strict)
+        if (texts := self._texts(values, state, with_target)) is None:
             return None
-        return Prompt(parts[0], parts[1], choices, state.cut_a_field)
+        if not self.from_p3 or "<" in self.jinja:  # The rest of P3 writes no control token.
+            traced = _with_origin(texts, values, lambda row: self._texts(row, RenderState(key, strict), with_target))
+            traced[0].fields, texts = None if self.from_p3 else values, list(traced)
+        return Prompt(texts[0], texts[1], tuple(texts[2:]) or None, state.cut_a_field)
 
     def render_choices(self, row: Row, index: int = 0, *, seed: int = 0, epoch: int = 0) -> tuple[str, ...]:
         state = RenderState(f"{seed}/{self.dataset}/{self.name}/{index}/{epoch}")
-        return _split(_run(self._compiled[1], self._variables(row, state))) if self._compiled[1] else ()
+        return tuple(_restored(self._choices(_variables(self._values(row), state))))
 
-    def _variables(self, row: Row, state: RenderState) -> dict[str, Any]:
+    def _values(self, row: Row) -> dict[str, Any]:
         if CHOICES in row:
             raise T0xError(f"The rows of {self.dataset} have a field named {CHOICES!r}, which templates reserve.")
         read = self.fields
-        variables = {name: _escaped_copy(value) for key, value in row.items() if (name := field_name(key)) in read}
-        return variables | {STATE_KEY: state}
+        return {name: value for key, value in row.items() if (name := field_name(key)) in read}
+
+    def _texts(self, values: Row, state: RenderState, with_target: bool) -> list[str] | None:
+        """The input, the target, and then the choices."""
+        variables = _variables(values, state)
+        choices = self._choices(variables)
+        variables[CHOICES] = (_Choices if state.strict and self._counts_forward else list)(choices) if choices else None
+        parts = _split(_run(self._compiled[0], variables, stop_at_target=not with_target))
+        if not with_target:
+            parts = [parts[0], ""]
+        if state.strict and any(parts) and len(parts) != 2:
+            raise RenderError(f"it needs one {SEPARATOR} between input and target, and has {len(parts) - 1}")
+        return _restored([*parts, *choices]) if len(parts) == 2 and parts[0] else None
+
+    def _choices(self, variables: Row) -> list[str]:
+        return _split(_run(self._compiled[1], variables)) if self._compiled[1] else []
 
     @property
     def fields(self) -> frozenset[str]:
@@ -153,19 +166,61 @@ def _run(compiled: jinja2.Template, variables: Row, stop_at_target: bool = False
     return "".join(pieces)
 
 
-def _split(text: str) -> tuple[str, ...]:
-    return tuple(part.replace(_ESCAPED_SEPARATOR, SEPARATOR).strip() for part in text.split(SEPARATOR))
+def _split(text: str) -> list[str]:
+    return [part.strip() for part in text.split(SEPARATOR)]
 
 
-def _escaped_copy(value: Any) -> Any:
-    """promptsource escapes top-level strings only."""
-    return value.replace(SEPARATOR, _ESCAPED_SEPARATOR) if type(value) is str else _copy(value)
+def _restored(parts: Sequence[str]) -> list[str]:
+    return [part.replace(_ESCAPED_SEPARATOR, SEPARATOR) for part in parts]
 
 
-def _copy(value: Any) -> Any:
-    """Templates may change a list, and the next template must see the row as it was."""
+def _variables(values: Row, state: RenderState) -> dict[str, Any]:
+    """A copy, since a template may change a list, and the next template must see the row as it was."""
+    return {**_replaced(values, SEPARATOR, _ESCAPED_SEPARATOR), STATE_KEY: state}
+
+
+def _replaced(value: Any, old: str, new: str) -> Any:
+    """A copy, with the replacement made in every text, however deeply it is nested."""
+    if isinstance(value, str):
+        return value.replace(old, new) if old in value else value
     if isinstance(value, list):
-        return [_copy(item) for item in value]
+        return [_replaced(item, old, new) for item in value]
     if isinstance(value, dict):
-        return {key: _copy(item) for key, item in value.items()}
-    return value
+        return {_replaced(key, old, new): _replaced(item, old, new) for key, item in value.items()}
+    return tuple(_replaced(item, old, new) for item in value) if type(value) is tuple else value
+
+
+def _with_origin(texts: Sequence[str], values: Row, render: Callable[[Row], list[str] | None]) -> list[Text]:
+    """The texts that `render` made of `values`, each able to tell the template's control tokens from the row's.
+
+    The row is rendered again without the characters that can start one. Those that are still in place are the
+    template's, by whatever filter, loop or macro it wrote them.
+    """
+    again: dict[Controls, list[str] | None] = {}
+
+    def render_again(controls: Controls) -> list[str] | None:
+        disguised = values
+        for character in controls.first_characters:
+            disguised = _replaced(disguised, character, _DISGUISE)
+        try:
+            return list(texts) if disguised == values else render(disguised)
+        except RenderError:
+            return None
+
+    def escape(number: int, controls: Controls) -> str:
+        if controls not in again:
+            again[controls] = render_again(controls)
+        text, other = texts[number], "".join((again[controls] or ())[number : number + 1])
+
+        def is_own(match: re.Match[str]) -> bool:
+            if len(other) == len(text):
+                return other.startswith(match[0], match.start())
+            # The template acts on those characters, as when it removes HTML, so places cannot be compared.
+            return match[0] in other and not any(match[0] in value for value in strings_in(values))
+
+        return controls.pattern.sub(lambda match: match[0] if is_own(match) else ESCAPE + match[0], text)
+
+    traced = [Text(text) for text in texts]
+    for number, text in enumerate(traced):
+        text.escape = functools.partial(escape, number)
+    return traced

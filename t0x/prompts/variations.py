@@ -1,12 +1,14 @@
 """Changes to a prompt's choices that should not change a good model's answer."""
 
 import dataclasses
+import functools
 import random
 import re
 from collections.abc import Callable, Sequence
 
 from t0x.errors import T0xError
 from t0x.prompts.template import Prompt
+from t0x.prompts.text import composed
 
 _LAST_SENTENCE = re.compile(r"(.*[.!?]\s+|)(.+)", re.DOTALL)
 
@@ -30,7 +32,8 @@ def swap_labels(prompt: Prompt, words: Sequence[str]) -> Prompt:
     swapped = _with_choices(prompt, [substitutes[choice] for choice in choices])
     if prompt.spans:
         return dataclasses.replace(swapped, spans=(*prompt.spans[:-1], swap(prompt.spans[-1])))
-    return dataclasses.replace(swapped, input=_LAST_SENTENCE.sub(lambda match: match[1] + swap(match[2]), prompt.input))
+    in_last_sentence = functools.partial(_LAST_SENTENCE.sub, lambda match: match[1] + swap(match[2]))
+    return dataclasses.replace(swapped, input=composed(in_last_sentence, prompt.input))
 
 
 def strong_shuffle(prompt: Prompt, generator: random.Random) -> Prompt:
@@ -68,4 +71,6 @@ def _with_choices(prompt: Prompt, choices: Sequence[str]) -> Prompt:
         new: prompt.credits[old] for old, new in zip(prompt.choices or (), choices, strict=True)
     }
     target = prompt.target and choices[prompt.target_index]
-    return dataclasses.replace(prompt, choices=tuple(choices), target=target, credits=credits)
+    renamed = dict(zip(prompt.choices or (), choices, strict=True))
+    references = tuple(renamed.get(reference, reference) for reference in prompt.references)
+    return dataclasses.replace(prompt, choices=tuple(choices), target=target, credits=credits, references=references)

@@ -1,11 +1,74 @@
 """How a model was trained to be asked."""
 
-from dataclasses import dataclass
+import datetime
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from t0x.errors import T0xError
+from t0x.settings import Settings
 from t0x.tasks.task import Direction
+from t0x.tokens.chat import ChatTemplate
+from t0x.tokens.chat_encoding import ChatEncoding
+from t0x.tokens.encoding import CausalEncoding, Encoding, T5Encoding
+from t0x.tokens.tokenizer import AnyVocabulary, Tokenizer
 
 
 @dataclass(frozen=True)
 class Conventions:
-    input_eos: bool = False
+    """How a model is asked when no setting says otherwise. Its tokenizer, which knows its BOS, is `Model.vocabulary`.
+
+    They are read from a model's files, stored with a run, and exported with it.
+    """
+
+    input_eos: bool = False  # Whether a T5's input ends with EOS.
     direction: Direction = "direct"
+    chat_template: str | None = None  # Its Jinja source.
+    uses_chat_template: bool = True  # False for a model that has one, and was then tuned on plain text.
+    chat_date: datetime.date | None = None  # For a template that prints today's: the day on which tuning began.
+    stop_tokens: tuple[int, ...] = ()  # These end an answer, as do EOS and a chat template's end of turn.
+    ends_answers: bool = False  # Whether a decoder was tuned to stop. If not, its answer to plain text is one line.
+    # What `transformers` keeps under these names, such as special tokens and sampling options. They go into exports.
+    tokenizer_config: dict[str, Any] = field(default_factory=dict, hash=False)
+    generation_config: dict[str, Any] = field(default_factory=dict, hash=False)
+    # Set while a run in format 1 is resumed, whose rows made control tokens, and whose texts could have two BOS.
+    resumes_format_1: bool = False
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self.chat_template and self.uses_chat_template)
+
+    def chat(self) -> ChatTemplate | None:
+        tokens = {name: value for name, value in self.tokenizer_config.items() if name.endswith(("_token", "_tokens"))}
+        return ChatTemplate(self.chat_template, tokens, self.chat_date) if self.chat_template else None
+
+    def overridden(self, settings: Settings) -> "Conventions":
+        """With what the settings say in place of the model's own."""
+        if settings.chat_template and not self.chat_template:
+            raise T0xError("CHAT_TEMPLATE is True, but the model has no chat template.")
+        given = {"input_eos": settings.input_eos, "uses_chat_template": settings.chat_template}
+        changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        return replace(self, **changes)
+
+
+def make_encoding(
+    name: str, vocabulary: AnyVocabulary | None, conventions: Conventions, settings: Settings, max_positions: int | None
+) -> Encoding:
+    """`max_positions` is a decoder-only model's, and None for an encoder-decoder."""
+    if vocabulary is None:
+        file = "SentencePiece model or " * (max_positions is None) + Tokenizer.FILE
+        raise T0xError(
+            f"{name} holds no vocabulary that t0x reads, and T5's own is not known to fit it. Name its "
+            f"{file} with --vocabulary (VOCABULARY in gin)."
+        )
+    used, lengths = conventions.overridden(settings), settings.task_feature_lengths
+    control_tokens = settings.control_tokens or used.resumes_format_1
+    if max_positions is None:
+        return T5Encoding(vocabulary, lengths, used.input_eos, control_tokens, used.stop_tokens)
+    if used.input_eos:
+        raise T0xError("An EOS on the input is for T5; a decoder-only model would take it for the end of the text.")
+    if not isinstance(vocabulary, Tokenizer):
+        raise T0xError(f"{name} is decoder-only, and needs a {Tokenizer.FILE}, not a SentencePiece model.")
+    shared = vocabulary, lengths, max_positions, control_tokens, used.stop_tokens, used.ends_answers
+    if chat := used.chat():
+        return ChatEncoding(chat, used.uses_chat_template, *shared)
+    return CausalEncoding(*shared, repeats_bos=used.resumes_format_1)

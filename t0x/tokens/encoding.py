@@ -1,18 +1,27 @@
-"""A prompt and one answer as the tokens that a model reads and predicts, in training and evaluation alike."""
+"""A prompt and one answer as the tokens that a model reads and predicts, in training and evaluation alike.
 
+Public methods take text as templates render it. Private ones take it escaped (see `t0x.prompts.text`).
+"""
+
+import abc
 import bisect
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from t0x.errors import T0xError
-from t0x.prompts.flipping import instruction_text
+from t0x.prompts.flipping import INPUT_CUE, instruction_text, label_text
 from t0x.prompts.template import Prompt
-from t0x.settings import FeatureLengths
+from t0x.prompts.text import Turns, escaped, strings_in, unescaped
+from t0x.settings import FeatureLengths, Settings
 from t0x.tasks.task import Direction, as_text
-from t0x.tokens.tokenizer import Tokenizer
-from t0x.tokens.vocabulary import Tokens, Vocabulary
+from t0x.tokens.tokenizer import AnyVocabulary, Tokenizer
+from t0x.tokens.vocabulary import Tokens, Vocabulary, t5_vocabulary_file
+
+Shots = Sequence[tuple[str, str]]  # Each a question and its answer.
+
+_FEW_CHARACTERS = 3  # A field or an answer may lose so many, such as a currency sign, if the rest of the row is read.
 
 
 class Pair(NamedTuple):
@@ -21,82 +30,148 @@ class Pair(NamedTuple):
     truncated: bool
 
 
-Shots = Sequence[tuple[str, str]]  # Each a question and its answer.
+class Encoding(abc.ABC):
+    """Turns prompts into tokens, and generated tokens into answers, as one model expects."""
 
+    def __init__(
+        self, vocabulary: AnyVocabulary, lengths: FeatureLengths, control_tokens: bool, stop_tokens: Collection[int]
+    ) -> None:
+        self._vocabulary, self._lengths, self._control_tokens = vocabulary, lengths, control_tokens
+        self._encode = functools.lru_cache(1024)(vocabulary.encode)  # Each choice asks for its input again.
+        self.stop_tokens = frozenset({vocabulary.eos, *stop_tokens})
+        # What the settings came to, once the model's conventions had filled them in.
+        self.settings_used = {"input_eos": False, "chat_template": False, "control_tokens": control_tokens}
 
-class _Common:
-    @property
-    def settings_used(self) -> dict[str, bool]:
-        return {"input_eos": False, "chat_template": False, "control_tokens": False}
+    @abc.abstractmethod
+    def pair(self, prompt: Prompt, answer: str, direction: Direction = "direct", shots: Shots = ()) -> Pair:
+        """The tokens with which to score an answer."""
+
+    def training_pair(self, prompt: Prompt, answer: str, direction: Direction = "direct") -> Pair:
+        """The tokens with which to learn an answer, and to stop after it."""
+        return self.pair(prompt, answer, direction)
+
+    @abc.abstractmethod
+    def letter_pair(self, text: str, letter: str, shots: Shots = ()) -> Pair:
+        """No EOS after the letter. A long text loses its start, since the options are at its end."""
+
+    @abc.abstractmethod
+    def start(self, text: str, limit: int, shots: Shots = ()) -> tuple[Tokens, int, bool]:
+        """The context from which to generate up to `limit` tokens, the limit that holds, and whether it was cut."""
+
+    @abc.abstractmethod
+    def fits(self, text: str, answers: Sequence[str], direction: Direction = "direct", shots: Shots = ()) -> bool:
+        """Whether the text stays whole, with each of the answers."""
+
+    @abc.abstractmethod
+    def answer_tokens(self, text: str, answer: str) -> Tokens:
+        """The tokens that would be generated after `text`, without EOS."""
+
+    @abc.abstractmethod
+    def as_seen(self, choice: str) -> Tokens:
+        """What the model can tell of a choice."""
 
     def shown(self, text: str, shots: Shots = ()) -> str:
-        return "\n\n".join([*(f"{question} {answer}" for question, answer in shots), text])
+        """The text as the model gets it, before any cut."""
+        return unescaped(self._joined(text, shots))
+
+    def is_finished(self, generated: Sequence[int]) -> bool:
+        return generated[-1] in self.stop_tokens
+
+    def answer(self, generated: Sequence[int]) -> str:
+        return self._vocabulary.decode([token for token in generated if token not in self.stop_tokens]).strip()
+
+    def unknown_tokens(self, tokens: Tokens) -> int:
+        return tokens.count(self._vocabulary.unknown)
 
     def lost_characters(self, text: str) -> int:
-        return 0
+        """How many of the text's characters the vocabulary has no token for."""
+        unknown = self._vocabulary.unknown
+        has_any = unknown is not None and unknown in self._encode(self._escaped(text))
+        return len(self._vocabulary.unknown_text(text)) if has_any else 0
 
     def why_unusable(self, prompt: Prompt, with_choices: bool) -> str | None:
+        """What, as tokens, keeps the model from reading the prompt or from telling its choices apart."""
+        if self._encode(self._escaped(prompt.input)) == self._vocabulary.start:
+            return f"its input {prompt.input[:200]!r} has no tokens"
         by_tokens: dict[Tokens, str] = {}
         for choice in (prompt.choices or ()) if with_choices else ():
-            if not (tokens := self.as_seen(choice)):  # type: ignore[attr-defined]
+            if not (tokens := self.as_seen(choice)):
                 return f"the choice {choice!r} is empty as tokens"
             if (other := by_tokens.setdefault(tokens, choice)) != choice:
                 return f"the choices {other[:200]!r} and {choice[:200]!r} become the same tokens"
+        for what, text, allowed in self._texts_to_read(prompt):
+            lost = self.lost_characters(text)
+            if lost > allowed and lost > (count := len("".join(text.split()))) / 2:
+                lacked = f"{min(lost, count)} of the {count} characters in {text[:40]!r}"
+                return f"the model cannot read most of {what}: its vocabulary lacks {lacked}"
         return None
 
+    def _texts_to_read(self, prompt: Prompt) -> Iterator[tuple[str, str, int]]:
+        """What each is, the text, and how many characters it may lose however short it is."""
+        fields = getattr(prompt.input, "fields", None)
+        if self.lost_characters(prompt.input):
+            every = ((name, text) for name, value in (fields or {}).items() for text in strings_in(value))
+            printed = [(name, text) for name, text in every if text.strip() in prompt.input]
+            yield from ((f"its field {name!r}", text, _FEW_CHARACTERS) for name, text in printed)
+            yield "its text", " ".join(text for _, text in printed), 0
+            yield "its input", prompt.input, 0
+        if fields is not None:
+            yield "its target", prompt.target, _FEW_CHARACTERS
 
-class T5Encoding(_Common):
-    """T0's rule: cut on the right, with EOS on the target, and on the input only if asked."""
+    def _escaped(self, text: str) -> str:
+        return text if self._control_tokens else escaped(text, self._vocabulary.controls)
 
-    def __init__(self, vocabulary: Vocabulary, lengths: FeatureLengths, input_eos: bool = False) -> None:
-        self._vocabulary, self._lengths, self._input_eos = vocabulary, lengths, input_eos
-        self._encode = functools.lru_cache(1024)(vocabulary.encode)  # Each choice asks for its input again.
+    def _joined(self, text: str, shots: Shots) -> str:
+        answered = (f"{self._escaped(question)} {self._escaped(answer)}" for question, answer in shots)
+        return "\n\n".join([*answered, self._escaped(text)]) if shots else self._escaped(text)
+
+
+class T5Encoding(Encoding):
+    """T0's rule: cut on the right, with EOS on the target, and on the input if the model was trained with one."""
+
+    def __init__(
+        self,
+        vocabulary: AnyVocabulary,
+        lengths: FeatureLengths,
+        input_eos: bool = False,
+        control_tokens: bool = False,
+        stop_tokens: Collection[int] = (),
+    ) -> None:
+        super().__init__(vocabulary, lengths, control_tokens, stop_tokens)
+        self._input_eos = self.settings_used["input_eos"] = input_eos
         self._fit = functools.lru_cache(1024)(self._fit_anew)
 
     def pair(self, prompt: Prompt, answer: str, direction: Direction = "direct", shots: Shots = ()) -> Pair:
         if direction == "flipped":
             return self._flipped(prompt, answer)
         context, continuation = as_text(prompt, answer, direction)
-        context = self.shown(context, shots)
-        inputs, cut_input = self._fit(context, self._lengths.inputs, self._input_eos or direction == "channel")
-        targets, cut_target = self._fit(continuation, self._lengths.targets, True)
+        eos = self._input_eos or direction == "channel"
+        inputs, cut_input = self._fit(self._joined(context, shots), self._lengths.inputs, eos)
+        targets, cut_target = self._fit(self._escaped(continuation), self._lengths.targets, True)
         return Pair(inputs, targets, cut_input or cut_target)
 
-    def training_pair(self, prompt: Prompt, answer: str, direction: Direction = "direct") -> Pair:
-        return self.pair(prompt, answer, direction)
-
     def letter_pair(self, text: str, letter: str, shots: Shots = ()) -> Pair:
-        """No EOS after the letter. A long text loses its start, since the options are at its end."""
-        tokens = (*self._encode(self.shown(text, shots)), *[self._vocabulary.eos] * self._input_eos)
-        return Pair(tokens[-self._lengths.inputs :], self._encode(letter), len(tokens) > self._lengths.inputs)
+        tokens = (*self._encode(self._joined(text, shots)), *[self._vocabulary.eos] * self._input_eos)
+        return Pair(tokens[-self._lengths.inputs :], self._bare(letter), len(tokens) > self._lengths.inputs)
 
     def start(self, text: str, limit: int, shots: Shots = ()) -> tuple[Tokens, int, bool]:
-        """The context from which to generate up to `limit` tokens, the limit that holds, and whether it was cut."""
-        context, is_cut = self._fit(self.shown(text, shots), self._lengths.inputs, self._input_eos)
+        context, is_cut = self._fit(self._joined(text, shots), self._lengths.inputs, self._input_eos)
         return context, limit, is_cut
 
-    def is_finished(self, generated: Sequence[int]) -> bool:
-        return generated[-1] == self._vocabulary.eos
-
-    def answer(self, generated: Sequence[int]) -> str:
-        return self._vocabulary.decode(generated).strip()
+    def fits(self, text: str, answers: Sequence[str], direction: Direction = "direct", shots: Shots = ()) -> bool:
+        count = len(self._encode(self._joined(text, shots)))
+        return (
+            count < self._lengths.targets if direction == "channel" else count + self._input_eos <= self._lengths.inputs
+        )
 
     def answer_tokens(self, text: str, answer: str) -> Tokens:
-        """The tokens that would be generated after `text`, without EOS."""
-        return self._encode(answer)
+        return self._encode(self._escaped(answer))
 
     def as_seen(self, choice: str) -> Tokens:
-        """What the model can tell of a choice."""
-        return self._fit(choice, self._lengths.targets, True)[0][:-1]
+        return self._fit(self._escaped(choice), self._lengths.targets, True)[0][len(self._vocabulary.start) : -1]
 
-    def unknown_tokens(self, tokens: Tokens) -> int:
-        return tokens.count(self._vocabulary.unknown)
-
-    def fits(self, text: str, answers: Sequence[str], direction: Direction = "direct", shots: Shots = ()) -> bool:
-        text = self.shown(text, shots)
-        if direction == "channel":
-            return len(self._encode(text)) < self._lengths.targets
-        return len(self._encode(text)) + self._input_eos <= self._lengths.inputs
+    def _bare(self, text: str) -> Tokens:
+        return self._encode(self._escaped(text))[len(self._vocabulary.start) :]
 
     def _fit_anew(self, text: str, length: int, eos: bool) -> tuple[Tokens, bool]:
         tokens = self._encode(text)
@@ -105,95 +180,153 @@ class T5Encoding(_Common):
 
     def _flipped(self, prompt: Prompt, answer: str) -> Pair:
         """The instance is shortened to leave room for the longest label, so that every choice sees the same one."""
-        labels = {label: self._encode(f"output: {label}") for label in (answer, *(prompt.choices or ()))}
-        head, instance = self._encode("input:"), self._encode(prompt.input)
+        if not self._vocabulary.sentinels:
+            raise T0xError("flipping needs T5's sentinels, which this model's vocabulary lacks; try channel")
+        labels = {label: self._bare(label_text(label)) for label in (answer, *(prompt.choices or ()))}
+        head, instance = self._encode(INPUT_CUE), self._bare(prompt.input)
         room = self._lengths.inputs - len(head) - max(map(len, labels.values())) - 1
-        kept = _shorten(instance, room, first_sentinel=self._vocabulary.pieces)
+        kept = instance if len(instance) <= room else _shorten(instance, room, set(self._vocabulary.sentinels.values()))
         targets, cut_target = self._fit(instruction_text(prompt.spans), self._lengths.targets, True)
         return Pair((*head, *kept, *labels[answer], self._vocabulary.eos), targets, cut_target or kept != instance)
 
 
-def _shorten(tokens: Tokens, room: int, first_sentinel: int) -> Tokens:
+def _shorten(tokens: Tokens, room: int, sentinels: Collection[int]) -> Tokens:
     """Keeps every sentinel, and takes tokens from the ends of the longest stretches between them."""
-    if len(tokens) <= room:
-        return tokens
     places: list[int] = []  # How far into its stretch each token is; 0 for a sentinel.
     for token in tokens:
-        places.append(0 if token >= first_sentinel else 1 + (places[-1] if places else 0))
+        places.append(0 if token in sentinels else 1 + (places[-1] if places else 0))
     if places.count(0) > room:
         raise T0xError("its sentinels and its longest label alone are longer than TASK_FEATURE_LENGTHS['inputs']")
     return tuple(tokens[index] for index in sorted(sorted(range(len(tokens)), key=places.__getitem__)[:room]))
 
 
-class CausalEncoding(_Common):
+def stock_t5_encoding(settings: Settings) -> Encoding:
+    """For use with no model: T5's vocabulary, or the SentencePiece model that the settings name."""
+    if settings.chat_template:
+        raise T0xError("CHAT_TEMPLATE is True, but no model is named that has one.")
+    vocabulary = Vocabulary.from_file(settings.vocabulary or t5_vocabulary_file())
+    return T5Encoding(
+        vocabulary, settings.task_feature_lengths, settings.input_eos is not False, settings.control_tokens
+    )
+
+
+class Context(NamedTuple):
+    """What a decoder-only model reads before its answer."""
+
+    text: str  # Escaped.
+    is_chat: bool = False  # Whether it ends in the assistant's turn.
+    turns: Turns = ()  # From which a chat template made it.
+
+
+class CausalEncoding(Encoding):
     """lm-eval's rule: a space before the answer, no EOS in scoring, and a long input loses its start."""
 
-    def __init__(self, tokenizer: Tokenizer, lengths: FeatureLengths, max_positions: int) -> None:
-        self._tokenizer, self._lengths, self._max_positions = tokenizer, lengths, max_positions
-        self._encode = functools.lru_cache(256)(tokenizer.encode)
+    _vocabulary: Tokenizer
 
-    def pair(
-        self, prompt: Prompt, answer: str, direction: Direction = "direct", shots: Shots = (), *, eos: bool = False
-    ) -> Pair:
-        if direction == "flipped":
-            raise T0xError("flipping needs T5's sentinels, which a decoder-only model lacks; try channel")
-        context, continuation = as_text(prompt, answer, direction)
-        # In the channel direction every choice must be scored on the same text, however long its own label is.
-        reserved = max(len(self._encode(c)) for c in (answer, *(prompt.choices or ()))) if direction == "channel" else 1
-        return self._pair(self.shown(context, shots), continuation, eos, min(reserved, self._max_positions // 2))
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        lengths: FeatureLengths,
+        max_positions: int,
+        control_tokens: bool = False,
+        stop_tokens: Collection[int] = (),
+        ends_answers: bool = False,
+        repeats_bos: bool = False,
+    ) -> None:
+        super().__init__(tokenizer, lengths, control_tokens, stop_tokens)
+        self._max_positions, self._ends_answers = max_positions, ends_answers
+        if repeats_bos:
+            self._encode = functools.lru_cache(1024)(lambda text: tokenizer.start + tokenizer.encode_bare(text))
+
+    def pair(self, prompt: Prompt, answer: str, direction: Direction = "direct", shots: Shots = ()) -> Pair:
+        return self._directed(prompt, answer, direction, shots, ends=False)
 
     def training_pair(self, prompt: Prompt, answer: str, direction: Direction = "direct") -> Pair:
-        """With EOS, so that the model learns to stop."""
-        return self.pair(prompt, answer, direction, eos=True)
+        return self._directed(prompt, answer, direction, (), ends=True)
 
     def letter_pair(self, text: str, letter: str, shots: Shots = ()) -> Pair:
-        return self._pair(self.shown(text, shots), letter)
+        return self._pair(self._context(text, shots), letter)
 
     def start(self, text: str, limit: int, shots: Shots = ()) -> tuple[Tokens, int, bool]:
-        limit, tokens = min(limit, self._max_positions // 2), self._encode(self.shown(text, shots).rstrip())
-        context = self._keep_end(tokens, min(self._lengths.inputs, self._max_positions + 1 - limit))
-        return context, limit, context != tokens
+        limit, context = min(limit, self._max_positions // 2), self._context(text, shots)
+        tokens, room = self._inputs(context, is_scored=False), self._room(limit)
+        return (self._cut(context, tokens, room) if len(tokens) > room else tokens), limit, len(tokens) > room
+
+    def fits(self, text: str, answers: Sequence[str], direction: Direction = "direct", shots: Shots = ()) -> bool:
+        def is_whole(context: Context, answer: str) -> bool:
+            targets, is_cut = self._kept_targets(context, answer, (), 1)
+            return len(self._inputs(context)) <= self._room(len(targets)) and not (is_cut and direction == "channel")
+
+        if direction == "channel":
+            return all(is_whole(self._context(answer, shots), text) for answer in answers)
+        context = self._context(text, shots)
+        return all(is_whole(context, answer) for answer in answers)
+
+    def answer_tokens(self, text: str, answer: str) -> Tokens:
+        return self._targets(self._context(text, ()), self._escaped(answer))
+
+    def as_seen(self, choice: str) -> Tokens:
+        return self._encode(f" {self._escaped(choice)}")[: self._lengths.targets]
+
+    def shown(self, text: str, shots: Shots = ()) -> str:
+        return unescaped(self._context(text, shots).text)
 
     def is_finished(self, generated: Sequence[int]) -> bool:
         """A base model never ends its text, so its answer is its first line."""
-        decode = self._tokenizer.decode
-        return generated[-1] == self._tokenizer.eos or (
-            "\n" in decode(generated[-1:]) and "\n" in decode(generated).lstrip()
+        decode = self._vocabulary.decode
+        return super().is_finished(generated) or (
+            not self._ends_answers and "\n" in decode(generated[-1:]) and "\n" in decode(generated).lstrip()
         )
 
     def answer(self, generated: Sequence[int]) -> str:
-        return self._tokenizer.decode(generated).lstrip().partition("\n")[0].strip()
+        text = super().answer(generated)
+        return text if self._ends_answers else text.partition("\n")[0].strip()
 
-    def answer_tokens(self, text: str, answer: str) -> Tokens:
+    def _directed(self, prompt: Prompt, answer: str, direction: Direction, shots: Shots, ends: bool) -> Pair:
+        if direction == "flipped":
+            raise T0xError("flipping needs T5's sentinels, which a decoder-only model lacks; try channel")
+        given, predicted = as_text(prompt, answer, direction)
+        # In the channel direction every choice must be scored on the same text, however long its own label is.
+        labels = (answer, *(prompt.choices or ())) if direction == "channel" else ()
+        reserved = max((len(self._inputs(self._context(label, ()))) for label in labels), default=1)
+        return self._pair(self._context(given, shots), predicted, ends, min(reserved, self._max_positions // 2))
+
+    def _pair(self, context: Context, answer: str, ends: bool = False, reserved: int = 1) -> Pair:
+        inputs = self._inputs(context)
+        targets, is_cut = self._kept_targets(context, answer, self._ending(context) if ends else (), reserved)
+        room = self._room(len(targets))
+        return (
+            Pair(self._cut(context, inputs, room), targets, True)
+            if len(inputs) > room
+            else Pair(inputs, targets, is_cut)
+        )
+
+    def _kept_targets(self, context: Context, answer: str, ending: Tokens, reserved: int) -> tuple[Tokens, bool]:
+        targets = self._targets(context, self._escaped(answer))
+        kept = targets[: max(0, min(self._lengths.targets, self._max_positions + 1 - reserved) - len(ending))]
+        return kept + ending, len(kept) < len(targets)
+
+    def _room(self, target_tokens: int) -> int:
+        return min(self._lengths.inputs, self._max_positions + 1 - target_tokens)
+
+    # A chat model differs in the five methods that follow.
+
+    def _context(self, text: str, shots: Shots) -> Context:
+        return Context(self._joined(text, shots))
+
+    def _inputs(self, context: Context, is_scored: bool = True) -> Tokens:
+        return self._encode(context.text.rstrip())
+
+    def _targets(self, context: Context, answer: str) -> Tokens:
         # Encoded together and split at the context's length, because tokens can merge across the boundary.
-        return self._encode(f"{text} {answer}")[len(self._encode(text.rstrip())) :]
+        return self._encode(f"{context.text} {answer}")[len(self._inputs(context)) :]
 
-    def as_seen(self, choice: str) -> Tokens:
-        return self._encode(f" {choice}")[: self._lengths.targets]
+    def _ending(self, context: Context) -> Tokens:
+        return (self._vocabulary.eos,)
 
-    def unknown_tokens(self, tokens: Tokens) -> int:
-        return 0  # These vocabularies fall back on bytes.
-
-    def fits(self, text: str, answers: Sequence[str], direction: Direction = "direct", shots: Shots = ()) -> bool:
-        text = self.shown(text, shots)
-        if direction == "channel":
-            return not any(self._pair(answer, text).truncated for answer in answers)
-        pairs = (self._pair(text, answer) for answer in answers)
-        return all(len(pair.context) == len(self._encode(text)) for pair in pairs)
-
-    def _pair(self, context: str, continuation: str, eos: bool = False, reserved: int = 1) -> Pair:
-        inputs, targets = self._encode(context.rstrip()), self.answer_tokens(context, continuation)
-        kept_targets = targets[: min(self._lengths.targets, self._max_positions + 1 - reserved) - eos]
-        ending = (*kept_targets, *[self._tokenizer.eos] * eos)
-        room = min(self._lengths.inputs, self._max_positions + 1 - len(ending))
-        return Pair(self._keep_end(inputs, room), ending, len(inputs) > room or kept_targets != targets)
-
-    def _keep_end(self, tokens: Tokens, room: int) -> Tokens:
-        start = self._tokenizer.start[: room - 1]
-        return start + tokens[len(start) - room :] if len(tokens) > room else tokens
-
-
-Encoding = T5Encoding | CausalEncoding
+    def _cut(self, context: Context, tokens: Tokens, room: int) -> Tokens:
+        start = self._vocabulary.start[: room - 1]
+        return start + tokens[len(start) - room :]
 
 
 def shortened(prompt: Prompt, encoding: Encoding, direction: Direction, frame: Callable[[str], str] = str) -> Prompt:

@@ -1,0 +1,128 @@
+"""Asking a decoder-only model through its chat template."""
+
+import functools
+import itertools
+from typing import Any
+
+from t0x.errors import T0xError
+from t0x.prompts.letters import split_off_options
+from t0x.prompts.text import ESCAPE, Controls, Turns, escaped
+from t0x.tokens.chat import PLACEHOLDER, ChatTemplate
+from t0x.tokens.encoding import CausalEncoding, Context, Shots
+from t0x.tokens.vocabulary import Tokens
+
+
+class ChatEncoding(CausalEncoding):
+    """The prompt is a user's turn, shots are earlier turns, and the answer opens the assistant's turn.
+
+    A prompt whose own template writes the chat markers is taken as it stands. Without `wraps`, any other is plain text.
+    """
+
+    def __init__(self, template: ChatTemplate, wraps: bool, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._template, self._wraps = template, wraps
+        self._render = functools.lru_cache(64)(template.render)
+        self._bare = functools.lru_cache(1024)(self._vocabulary.encode_bare)
+        self.settings_used["chat_template"] = wraps
+        self._ends_answers |= wraps
+        try:
+            self._opening, self._end_of_turn = template.after_question, self._find_end_of_turn()
+        except T0xError as error:
+            if wraps:
+                raise T0xError(f"{str(error).rstrip('.')}. CHAT_TEMPLATE = False asks in plain text.") from error
+            self._opening, self._end_of_turn = "", (self._vocabulary.eos,)
+        self._cue = self._opening.strip()
+        self._cues = Controls([self._cue] if self._cue else [])
+        self.stop_tokens |= {self._end_of_turn[-1]}
+
+    def as_seen(self, choice: str) -> Tokens:
+        return self.answer_tokens("?", choice)[: self._lengths.targets]
+
+    def _find_end_of_turn(self) -> Tokens:
+        """Up to the first control token after an answer, which is as far as a model generates."""
+        tokens = self._after(".", self._template.after_answer)
+        count = next((count for count, token in enumerate(tokens, 1) if self._vocabulary.is_control(token)), 0)
+        return tokens[:count] or (self._vocabulary.eos,)
+
+    def _context(self, text: str, shots: Shots) -> Context:
+        if self._is_pasted(text):
+            closing = self._template.after_answer
+            earlier = (self._mended(question) + self._escaped(answer) + closing for question, answer in shots)
+            return Context("".join([*earlier, self._mended(text)]), True)
+        if not self._wraps:
+            return super()._context(text, shots)
+        turns = [turn for question, answer in shots for turn in (*_turns(question), ("assistant", answer))]
+        turns += _turns(text)
+        system = [turn for turn in _turns(text)[:1] if turn[0] == "system"] if shots else []
+        turns = system + [turn for turn in turns if not (shots and turn[0] == "system")]
+        return self._of_turns(tuple((role, self._escaped(content)) for role, content in turns))
+
+    def _of_turns(self, turns: Turns) -> Context:
+        return Context(self._render(turns), True, turns)
+
+    def _is_pasted(self, text: str) -> bool:
+        if not self._cue or self._cue not in text:
+            return False
+        return self._control_tokens or any(self._cues.unescaped(escaped(text, self._cues)))
+
+    def _mended(self, text: str) -> str:
+        """Gives back the last newline, which rendering strips, and moves lettered options into the user's turn."""
+        text = self._escaped(text)
+        at = max((match.start() for match in self._cues.unescaped(text)), default=len(text))
+        question, (answer_start, options) = text[:at], split_off_options(text[at + len(self._cue) :])
+        if options:
+            question = question.rstrip() + options + question[len(question.rstrip()) :]
+        return question + self._cue + (answer_start or self._opening.partition(self._cue)[2])
+
+    def _inputs(self, context: Context, is_scored: bool = True) -> Tokens:
+        if not context.is_chat:
+            return super()._inputs(context)
+        text = context.text.rstrip(" ") if is_scored else context.text  # A last space is part of the answer's token.
+        return self._bare(text) if context.turns else self._encode(text)  # A chat template writes its own BOS.
+
+    def _targets(self, context: Context, answer: str) -> Tokens:
+        if not context.is_chat or (not context.text.endswith(self._opening.lstrip()) and not context.turns):
+            return super()._targets(context, answer)  # Plain text, or an answer that the prompt has begun.
+        opening = self._opening.rstrip(" ")
+        return self._after(opening, self._opening[len(opening) :] + answer)
+
+    def _after(self, before: str, text: str) -> Tokens:
+        """A text's tokens where it follows another, since a tokenizer may put a space at the start of a text."""
+        start, whole = self._bare(before), self._bare(before + text)
+        return whole[len(start) :] if whole[: len(start)] == start else self._bare(text)
+
+    def _ending(self, context: Context) -> Tokens:
+        return self._end_of_turn if context.is_chat else super()._ending(context)
+
+    def _cut(self, context: Context, tokens: Tokens, room: int) -> Tokens:
+        """Drops the earliest exchanges, and then the start of the question. The template's own tokens stay."""
+        if not context.is_chat:
+            return super()._cut(context, tokens, room)
+        first = sum(role == "system" for role, _ in context.turns[:1])
+        while len(tokens) > room and len(context.turns) > first + 2:
+            context = self._of_turns(context.turns[:first] + context.turns[first + 2 :])
+            tokens = self._inputs(context)
+        if len(tokens) <= room:
+            return tokens
+        before = self._inputs(context._replace(text=self._before_question(context)))
+        head = [
+            token for token, _ in itertools.takewhile(lambda two: two[0] == two[1], zip(before, tokens, strict=False))
+        ]
+        if (own := len(head) + len(self._bare(self._opening))) >= room:
+            raise T0xError(
+                f"the chat template's own {own} tokens leave no room for the prompt within {room}; raise "
+                "TASK_FEATURE_LENGTHS['inputs']"
+            )
+        return (*head, *tokens[len(head) - room :])
+
+    def _before_question(self, context: Context) -> str:
+        if context.turns:
+            return self._render((*context.turns[:-1], (context.turns[-1][0], PLACEHOLDER))).partition(PLACEHOLDER)[0]
+        text = context.text.rpartition(self._cue)[0].removesuffix(ESCAPE)
+        after_marker = max((match.end() for match in self._vocabulary.controls.unescaped(text)), default=0)
+        role, newline, _ = text[after_marker : after_marker + 16].partition("\n")
+        return text[:after_marker] + (role + newline if newline else "")
+
+
+def _turns(text: str) -> Turns:
+    return getattr(text, "turns", ()) or (("user", text),)
