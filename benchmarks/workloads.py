@@ -7,9 +7,11 @@ from pathlib import Path
 from benchmarks.cases import Work
 from t0x.checkpoints.loading import read_model
 from t0x.config.resolving import resolve
-from t0x.evaluation.exam import prepare_exam
-from t0x.evaluation.grading import as_requests, items
+from t0x.evaluation.examples import Unscored, make_examples
+from t0x.evaluation.inference import as_requests
+from t0x.evaluation.queries import make_queries
 from t0x.evaluation.settings import EvalSettings
+from t0x.evaluation.suite import open_suite
 from t0x.models.t5_config import T5Config
 from t0x.scoring.prefix_tree import count_positions
 from t0x.tasks.catalog import Role, datasets_with
@@ -33,9 +35,10 @@ def for_evaluation(name, data_dir, options):
     """What `t0x eval` would ask the model."""
     settings = EvalSettings(model=name, data_dir=data_dir, skip_missing=True, **options)
     model = read_model(name, settings, None)
-    asked = list(items(prepare_exam(settings), model.encoding(settings)))
-    if settings.method == "generate":
-        starts = [(item.posed.pairs[0].context, item.posed.limit) for item in asked]
+    suite = open_suite(settings)
+    encoding = model.encoding(suite.settings)
+    asked = list(make_queries(make_examples(suite, encoding, Unscored()), encoding))
+    if starts := [(one.query.pairs[0].context, one.query.max_tokens) for one in asked if one.query.max_tokens]:
         return Work((starts, model.vocabulary.eos), len(asked), None)
     return scoring_work(model.config, [tuple(request) for request in as_requests(asked)], len(asked))
 

@@ -115,7 +115,7 @@ def test_a_template_is_written_previewed_tried_saved_and_evaluated(page, run, tm
     page.keyboard.insert_text(" Good or bad? ||| {{ answer_choices[label] }}")
     page.fill("#answer_choices", "bad ||| good")
     page.fill("#name", "plain")
-    expect(page.locator('.mcp[data-row="1"] .target')).to_have_text("B")
+    expect(page.locator('.lettered[data-row="1"] .target')).to_have_text("B")
     expect(page.locator("#preview")).to_have_attribute("aria-busy", "false")
     expect(page.locator("#faults")).to_have_text("No faults in the rows checked.")
     assert page.locator("article").nth(1).locator(".input").all_text_contents() == [
@@ -169,7 +169,7 @@ def test_a_p3_template_is_copied_and_a_conflict_keeps_both_edits(page, workspace
 
 def test_the_checks_are_those_of_the_command(post, data, model_folder):
     views = post("/preview")["views"]
-    for view, method in {"direct": "rank", "flipped": "flipped", "mcp": "mcp"}.items():
+    for view, method in {"direct": "rank", "flipped": "flipped", "lettered": "mcp"}.items():
         checks = t0x.check_prompts(model=str(model_folder), data=data, templates=[DRAFT.model_dump()], method=method)
         assert (
             views[view]["figures"] | {"dataset": "reviews test", "template": "plain"} == checks.templates[0].figures()
@@ -183,8 +183,8 @@ def test_the_checks_are_those_of_the_command(post, data, model_folder):
         ({"jinja": "{{ review_text }}"}, "direct", "needs |||"),
         ({"jinja": "{{ review_text | shout }} ||| x"}, "direct", "No filter named 'shout'"),
         ({"jinja": "{{ review_text }} ||| {{ answer_choices[label] }}"}, "flipped", "no instruction text"),
-        ({"choices_in_prompt": True}, "mcp", "lists its choices itself"),
-        ({"answer_choices": ""}, "mcp", "needs answer choices"),
+        ({"choices_in_prompt": True}, "lettered", "lists its choices itself"),
+        ({"answer_choices": ""}, "lettered", "needs answer choices"),
     ],
 )
 def test_a_view_that_cannot_be_shown_says_why(post, changes, view, cause):
@@ -215,7 +215,7 @@ def test_the_model_is_loaded_once_and_only_when_tried(post, tiny_t5, monkeypatch
     post("/preview")
     assert "out of range" in post("/try", edited(answer_choices="bad"))["error"]
     assert not loads
-    assert [post("/try", view=view)["scored"] for view in ("flipped", "mcp")] == [7, 7]
+    assert [post("/try", view=view)["scored"] for view in ("flipped", "lettered")] == [7, 7]
     assert len(loads) == 1
 
 

@@ -8,7 +8,6 @@ import jax
 import pytest
 
 import t0x
-from t0x.evaluation import text_metrics
 from tests import slow_t5
 from tests.support import SAMPLE, read_lines, write_rows
 
@@ -35,7 +34,7 @@ def test_the_command_writes_what_it_prints(run, tiny, tiny_folder, tmp_path):
         "eval", "--model", tiny_folder, "--tasks", "super_glue/copa", "--data_dir", SAMPLE, "--output_dir", tmp_path
     )
     results, lines = json.loads((tmp_path / "results.json").read_text()), read_lines(tmp_path / "predictions.jsonl")
-    assert (status, results["format"], len(lines)) == (0, 2, 8 * 12 + 4 * 6)
+    assert (status, results["format"], len(lines)) == (0, 3, 8 * 12 + 4 * 6)
     for line in lines[::20]:
         pairs = [
             (tiny.vocabulary.encode(line["input"]), (*tiny.vocabulary.encode(choice), 1)) for choice in line["choices"]
@@ -149,8 +148,17 @@ def test_input_eos_is_a_switch(tiny, evaluate_rows):
     ("flags", "message"),
     [
         (["--tasks=super_glue/rtf"], "Did you mean 'super_glue/rte'"),
-        (["--tasks=xsum"], "no original-task template with choices"),
-        (["--tasks=t0_train"], "no answer choices"),
+        (["--tasks=xsum", "--method=rank"], "no original-task template with choices"),
+        (["--tasks=t0_train", "--method=rank"], "no answer choices"),
+        (["--tasks=xsum"], "super_glue_rte_GPT_3_style needs rank, and xsum_"),
+        (["--split=test", "--split=train"], "--split takes one value, and was given both test and train"),
+        (["--metrics=accuracy", "--metrics=rogue"], "Unknown metric 'rogue'. Did you mean 'rouge'"),
+        (["--metrics=ppa"], "The method rank does not measure ppa"),
+        (["--method=mcp", "--max_orders=2"], "--max_orders needs --ppa"),
+        (["--method=mcp", "--cloze"], "--cloze is for the method"),
+        (["--rouge_stemming"], "--rouge_stemming is for the metric rouge"),
+        (["--overwrite"], "--overwrite needs --output_dir"),
+        (["--unlabelled", "--metrics=f1"], "needs targets"),
         (["--tasks=anli"], "anli dev_r3: no "),
         (["--limit=0"], "LIMIT cannot hold 0"),
         (["--limit=1", "--sample=1"], "not both"),
@@ -165,14 +173,6 @@ def test_mistakes_get_a_message_before_any_model_loads(run, flags, message):
     status, out, errors = run("eval", "--model=/no/model", "--tasks=super_glue/rte", f"--data_dir={SAMPLE}", *flags)
     assert (status, out) == (1, "")
     assert message in errors
-
-
-def test_text_metrics_by_hand():
-    targets, predictions = ["The red fox.", "four big dogs bark loudly"], ["red fox", "four big dogs bark"]
-    assert text_metrics.squad(targets, predictions) == {"em": 50, "f1": pytest.approx(100 * (1 + 8 / 9) / 2)}
-    assert text_metrics.rouge(targets, predictions)["rouge1"] == pytest.approx(100 * (4 / 5 + 8 / 9) / 2)
-    assert text_metrics.bleu(targets[1:], predictions[1:])["bleu"] == pytest.approx(77.88, abs=0.01)  # exp(1 - 5/4)
-    assert text_metrics.accuracy(["a", "b"], ["a", "c"]) == {"accuracy": 50}
 
 
 def test_a_text_label_is_matched_where_the_templates_count_from_one(scorer, tmp_path):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import t0x
-from t0x.evaluation.text_metrics import rouge
 from tests import slow_causal, slow_t5
 from tests.support import SAMPLE, random_tokens, write_rows
 
@@ -62,10 +61,14 @@ def test_each_template_gets_the_metrics_that_it_names(tmp_path):
     answers = [p.prediction for p in results.predictions[:2]]
     assert [list(task.text_metrics) for task in results.tasks] == [
         ["bleu"],
-        ["rouge1", "rouge2", "rougeL"],
+        ["rouge1", "rouge2", "rougeL", "rougeLsum"],
         ["em", "f1"],
     ]
-    assert results.tasks[1].text_metrics == rouge(["berlin.", "paris"], answers)
+    assert [(result.metric, result.prompts) for result in results.datasets] == [
+        ("bleu", 1),
+        ("rougeLsum", 1),
+        ("f1", 1),
+    ]
     assert results.tasks[2].accuracy == 50 * ((answers[0] == "berlin.") + (answers[1] == "paris"))
 
 

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 import t0x
-from t0x.evaluation import grading
+from t0x.evaluation import inference
 from tests.support import ROOT, SAMPLE, read_lines
 
 TASK = {"tasks": "super_glue/rte", "data_dir": SAMPLE}
@@ -26,7 +26,7 @@ class Counting(t0x.Scorer):
 
 @pytest.fixture
 def stopped(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(grading, "CALLS_PER_PART", 1)
+    monkeypatch.setattr(inference, "CALLS_PER_CHUNK", 1)
     scorer = Counting(tiny)
     whole = t0x.evaluate(scorer, **TASK)
     parts, scorer.calls, scorer.fatal = scorer.calls, 0, 4
@@ -56,12 +56,6 @@ def test_nothing_is_reused_after_one_weight_or_the_tokens_change(stopped, tiny, 
     scorer.fatal = None
     with_eos = t0x.evaluate(scorer, output_dir=tmp_path, input_eos=True, **TASK).predictions
     assert all(a.scores != b.scores for a, b in zip(with_eos, whole.predictions, strict=True))
-
-
-def test_another_programs_results_are_not_overwritten(tiny, tmp_path):
-    (tmp_path / "results.json").write_text('{"mine": 1}')
-    with pytest.raises(t0x.T0xError, match="would be lost"):
-        t0x.evaluate(tiny, output_dir=tmp_path, **TASK)
 
 
 def test_results_in_a_notebook(tiny):

@@ -7,9 +7,9 @@ import pytest
 
 import t0x
 from t0x.config.resolving import resolve
-from t0x.evaluation.exam import prepare_exam
 from t0x.evaluation.selection import select_tasks
 from t0x.evaluation.settings import EvalSettings
+from t0x.evaluation.suite import open_suite
 from t0x.prompts.letters import option_orders
 from t0x.prompts.template import Prompt
 from t0x.prompts.variations import corrupt, strong_shuffle
@@ -239,9 +239,9 @@ def test_formats_by_hand(dataset, row, expected):
 @pytest.mark.parametrize("file", ["mcp", "mcp_one_shot", "mcp_mmlu_five_shot"])
 def test_the_papers_experiments_use_its_formats_and_splits(file, shared):
     given = {"model": "", "data_dir": shared / "data", "skip_missing": True, "limit": 1}
-    exam = prepare_exam(resolve(EvalSettings, [f"experiments/{file}.gin"], overrides=given))
-    assert {part.task.template.name for part in exam.parts} == {"mcp_paper"}
-    assert file == "mcp_mmlu_five_shot" or {"anli test_r1", "ai2_arc/ARC-Easy test"} <= set(exam.missing)
+    suite = open_suite(resolve(EvalSettings, [f"experiments/{file}.gin"], overrides=given))
+    assert {one.task.template.name for one in suite.tasks} == {"mcp_paper"}
+    assert file == "mcp_mmlu_five_shot" or {"anli test_r1", "ai2_arc/ARC-Easy test"} <= set(suite.missing)
 
 
 def targets(part):

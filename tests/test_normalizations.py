@@ -1,6 +1,7 @@
 import pytest
 
 import t0x
+from t0x.evaluation.methods.rank import Rank
 from t0x.evaluation.predictions import Prediction
 from tests import slow_t5
 from tests.support import SAMPLE
@@ -17,7 +18,7 @@ def test_each_normalization_by_hand(name, winner):
     prediction = Prediction(
         "", "", "", 0, "", choices, scores, tokens, 0, False, unconditional_scores=[-2, -4, -5, -10]
     )
-    assert prediction.decided(name).prediction == winner
+    assert Rank().rerank(prediction, name).prediction == winner
 
 
 def test_unconditional_scores_follow_the_bare_cue(tiny, scorer):

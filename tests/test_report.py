@@ -12,7 +12,7 @@ from matplotlib.text import Text
 
 import t0x
 from t0x.errors import T0xError
-from t0x.evaluation.metrics import TaskResult, summarize
+from t0x.evaluation.aggregation import TaskResult, summarize
 from t0x.evaluation.predictions import Prediction
 from t0x.evaluation.results import Results
 from t0x.reports import bootstrap, figures
@@ -34,7 +34,8 @@ def prompt(outcomes, template="p", dataset="quiz", split="validation", **changes
     invalid = [{"row": row, "cause": "A choice is empty."} for row, outcome in enumerate(outcomes) if outcome == "x"]
     task = TaskResult(
         dataset, split, template, template, outcomes.count("-"), invalid, scored=len(predictions),
-        invalid=len(invalid), accuracy=100 * outcomes.count("1") / (len(predictions) + len(invalid)),
+        invalid=len(invalid), headline_rows=(rows := len(predictions) + len(invalid)),
+        metrics={"accuracy": 100 * outcomes.count("1") / rows},
     )  # fmt: skip
     return task, [dataclasses.replace(p, **{key: change(p) for key, change in changes.items()}) for p in predictions]
 
@@ -181,13 +182,12 @@ def test_generated_and_unlabelled_rows(tmp_path, quick_figures):
     task, unlabelled = prompt("00", split="test", **texts | {"target": lambda p: None})
     given = dataclasses.replace(
         given,
-        tasks=[*given.tasks, dataclasses.replace(task, accuracy=None)],
-        datasets=[dataclasses.replace(given.datasets[0], text_metrics={"f1": 62.5})],
+        tasks=[*given.tasks, dataclasses.replace(task, metrics={})],
+        datasets=[dataclasses.replace(given.datasets[0], metrics={"accuracy": 50.0, "f1": 62.5})],
         predictions=iter([*given.predictions, *unlabelled]),  # They can be read only once.
     )
     report = compare(given)
     assert line(report, "generation")["f1"] == line(report, "datasets")["f1"] == 62.5
-    assert "Exact match" in str(report)
     assert report.notes == ["quiz test has rows without labels, which are left out."]
     assert "<b>predicted:</b> a dog" in report.save(tmp_path).read_text()
 

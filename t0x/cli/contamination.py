@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from t0x.cli.flags import GIVEN, CommaSeparated
 from t0x.cli.runs import add_data_flags
 
 
@@ -17,8 +18,11 @@ def add_contamination(commands: Any) -> None:
         metavar="FILES",
         help="JSON Lines or text, gzipped or not: files, folders, globs or tfds:NAME[@SPLIT], comma-separated",
     )
-    parser.add_argument("--tasks", required=True, help="datasets, tasks or mixtures, comma-separated")
+    parser.add_argument(
+        "--tasks", action=CommaSeparated, required=True, help="datasets, tasks or mixtures, comma-separated"
+    )
     parser.add_argument("--output_dir", required=True, help="for results.json and matches.jsonl; a scan resumes there")
+    parser.add_argument("--overwrite", action="store_true", help="replace the results of another check")
     add_data_flags(parser)
     parser.add_argument("--skip_missing", action="store_true", help="leave out datasets with no rows")
     parser.add_argument("--text_field", metavar="NAME", help="the field that holds a document (default: text)")
@@ -31,5 +35,5 @@ def add_contamination(commands: Any) -> None:
 def _find_contamination(flags: argparse.Namespace) -> None:
     from t0x.contamination.check import find_contamination
 
-    given = {name: value for name, value in vars(flags).items() if name != "run" and value is not None}
+    given = {name: value for name, value in vars(flags).items() if name not in ("run", GIVEN) and value is not None}
     print(find_contamination(**given))

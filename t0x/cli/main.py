@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 
 import t0x
 from t0x.cli import contamination, convert, prompts, report, runs
+from t0x.cli.flags import Parser
 from t0x.errors import T0xError, unknown_name
 from t0x.runtime.quiet import quietly
 
 
 def parse(given: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("t0x", description=t0x.__doc__, allow_abbrev=False)
+    parser = Parser("t0x", description=t0x.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"t0x {t0x.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     runs.add_eval(commands)

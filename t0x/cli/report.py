@@ -4,6 +4,8 @@ import argparse
 import os
 from typing import Any
 
+from t0x.cli.flags import CommaSeparated
+
 
 def add_report(commands: Any) -> None:
     summary = "Make figures, tables and a page of errors from the results of one or more evaluations."
@@ -12,7 +14,12 @@ def add_report(commands: Any) -> None:
         "results", nargs="+", metavar="RESULTS", help="output folders of `t0x eval`; the first is the baseline"
     )
     parser.add_argument("--output_dir", help="default: `report` in the first folder, or `comparison` for several")
-    parser.add_argument("--names", metavar="A,B", help="a name for each run, comma-separated (default: the folders')")
+    parser.add_argument(
+        "--names",
+        action=CommaSeparated,
+        metavar="A,B",
+        help="a name for each run, comma-separated (default: the folders')",
+    )
     parser.set_defaults(run=_report)
 
 

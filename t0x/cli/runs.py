@@ -2,28 +2,51 @@
 
 import argparse
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
 import t0x
+from t0x.cli.flags import CommaSeparated
+from t0x.errors import T0xError
+from t0x.evaluation.methods import NAMES as METHODS
 
-METHODS = ["rank", "channel", "flipped", "mcp", "generate"]
 _NORMALIZATIONS = ["raw", "token", "character", "unconditional"]
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data_dir", help="a folder of <dataset>/<split>.jsonl.gz; without it, rows are downloaded")
     parser.add_argument("--data_source", choices=["hub", "tfds"], help="where rows are downloaded from (default: hub)")
+    parser.add_argument("--download_missing", action="store_true", default=None, help="download what --data_dir lacks")
     parser.add_argument("--split", help="default: validation, or test for a dataset that has none")
     parser.add_argument("--limit", type=int, metavar="N", help="only the first N rows of each split")
 
 
 def add_own_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("your own data and prompts")
-    group.add_argument("--data", metavar="FILE", help="JSON Lines, JSON, CSV, TSV, Parquet, or a Hub id")
+    group.add_argument(
+        "--data",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="files, a glob or a folder of JSON Lines, JSON, CSV, TSV or Parquet; a folder saved by `datasets`; or a "
+        "Hub id",
+    )
     group.add_argument("--templates", metavar="FILE.yaml", help="or the name of a dataset, for its P3 templates")
     group.add_argument("--labels", choices=["index", "text"], help="how to read labels that are numbers, if in doubt")
     group.add_argument("--unlabelled", action="store_true", default=None, help="ignore labels: predictions, no metric")
+
+
+def add_token_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the model's conventions", "By default, a model is asked as it was trained.")
+    either = functools.partial(group.add_argument, action=argparse.BooleanOptionalAction)
+    either("--input_eos", help="end a T5's inputs with EOS")
+    either("--chat_template", help="ask through the model's chat template")
+    group.add_argument(
+        "--control_tokens", action="store_true", default=None, help="let a row's text make tokens such as <extra_id_0>"
+    )
+    group.add_argument("--vocabulary", help="a SentencePiece model or tokenizer.json, if the model has none")
+    group.add_argument("--base_model", metavar="MODEL", help="the weights under an adapter, if they have moved")
 
 
 def _add_host_flags(parser: argparse.ArgumentParser) -> None:
@@ -58,21 +81,25 @@ def _add_gin_command(commands: Any, name: str, summary: str) -> argparse.Argumen
 
 
 def add_eval(commands: Any) -> None:
-    parser = _add_gin_command(commands, "eval", "Evaluate a model on prompted tasks, and print a table of accuracies.")
+    parser = _add_gin_command(commands, "eval", "Evaluate a model on prompted tasks, and print a table of metrics.")
     parser.add_argument("--model", help="a Hub id, a Hugging Face folder, a T5X checkpoint or a t0x model directory")
-    parser.add_argument("--tasks", help="datasets, tasks or mixtures, comma-separated")
+    parser.add_argument("--tasks", action=CommaSeparated, help="datasets, tasks or mixtures, comma-separated")
     parser.add_argument("--output_dir", help="where to write results.json and predictions.jsonl")
+    parser.add_argument("--overwrite", action="store_true", default=None, help="replace another evaluation's results")
+    parser.add_argument("--method", choices=METHODS, help="how the model answers (default: as it was trained to)")
     parser.add_argument(
-        "--method",
-        choices=METHODS,
-        help="how the model answers (default: rank)",
+        "--metrics",
+        action=CommaSeparated,
+        metavar="A,B",
+        help="in place of the templates' own; the first is the headline",
     )
+    parser.add_argument("--rouge_stemming", action="store_true", default=None, help="stem words before ROUGE")
     add_data_flags(parser)
     parser.add_argument("--sample", type=int, metavar="N", help="a seeded sample of N rows of each split")
     parser.add_argument("--dtype", help="float32 or bfloat16 (default: float32 on a CPU, else bfloat16)")
-    parser.add_argument("--input_eos", action="store_true", default=None, help="end inputs with EOS, unlike the paper")
     parser.add_argument("--skip_missing", action="store_true", default=None, help="leave out datasets with no rows")
-    parser.add_argument("--vocabulary", help="a SentencePiece model or tokenizer.json, if the model has none")
+    parser.add_argument("--profile_dir", help="record a profile of the scoring there, for TensorBoard or Perfetto")
+    add_token_flags(parser)
     _add_method_flags(parser.add_argument_group("methods"))
     add_own_flags(parser)
     _add_host_flags(parser)
@@ -82,16 +109,16 @@ def add_eval(commands: Any) -> None:
 def _add_method_flags(group: Any) -> None:
     switch = functools.partial(group.add_argument, action="store_true", default=None)
     switch("--cloze", help="use the MCP paper's prompt for each dataset, without its options, in place of P3's")
-    group.add_argument("--normalization", choices=_NORMALIZATIONS, help="of rank's scores (default: raw)")
-    group.add_argument(
-        "--shots", type=int, metavar="K", help="exemplars before each question, for rank, mcp and generate"
-    )
+    group.add_argument("--normalization", choices=_NORMALIZATIONS, help="of the choices' scores (default: raw)")
+    group.add_argument("--shots", type=int, metavar="K", help="exemplars before each question")
     switch("--fixed_shots", help="the same exemplars for every question")
     group.add_argument("--shot_split", metavar="SPLIT", help="where exemplars come from (default: train)")
-    group.add_argument("--label_words", metavar="A,B", help="a word in place of each choice, in their order")
+    group.add_argument(
+        "--label_words", action=CommaSeparated, metavar="A,B", help="a word in place of each choice, in their order"
+    )
     group.add_argument("--corruption", choices=["caps", "space"], help="randomise the choices' case, or split words")
-    switch("--strong_shuffle", help="move each answer from its place, for mcp")
-    switch("--ppa", help="measure agreement over orders of the options, for mcp")
+    switch("--strong_shuffle", help="move each answer from its place among lettered options")
+    switch("--ppa", help="measure agreement over orders of lettered options")
     group.add_argument("--max_orders", type=int, metavar="N", help="above this, --ppa samples orders (default: 24)")
 
 
@@ -101,13 +128,21 @@ def add_rerank(commands: Any) -> None:
     parser.add_argument("results", metavar="RESULTS", help="an output folder of `t0x eval`")
     parser.add_argument("--normalization", choices=_NORMALIZATIONS, required=True)
     parser.add_argument("--output_dir", help="where to write the new results; without it, they are only printed")
+    parser.add_argument("--overwrite", action="store_true", help="replace another evaluation's results")
     parser.set_defaults(run=_rerank)
 
 
 def _rerank(flags: argparse.Namespace) -> None:
+    if flags.overwrite and not flags.output_dir:
+        raise T0xError("--overwrite needs --output_dir.")
+    if (
+        flags.output_dir
+        and len({os.path.realpath(os.path.expanduser(x)) for x in (flags.results, flags.output_dir)}) < 2
+    ):
+        raise T0xError(f"This job reads {flags.results}, and would write over it. Choose another output folder.")
     results = t0x.load_results(flags.results).normalized(flags.normalization)
     if flags.output_dir:
-        results.save(flags.output_dir)
+        results.save(flags.output_dir, flags.overwrite)
     print(results)
 
 
@@ -134,9 +169,8 @@ def _gin_options(flags: argparse.Namespace) -> dict[str, Any]:
 def given_settings(flags: argparse.Namespace) -> dict[str, Any]:
     from t0x.evaluation.settings import EvalSettings
 
-    return {
-        name: value for name, value in vars(flags).items() if name in EvalSettings.model_fields and value is not None
-    }
+    given = {name: x for name, x in vars(flags).items() if name in EvalSettings.model_fields and x is not None}
+    return given | ({"data": given["data"][0]} if len(given.get("data", ())) == 1 else {})
 
 
 def _evaluate(flags: argparse.Namespace) -> object:

@@ -1,22 +1,27 @@
 """The contamination check, from names to files."""
 
+import hashlib
+import json
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import joblib
 from etils import epath
 
 import t0x
 from t0x.contamination import report
-from t0x.contamination.corpus import absolute, find_files
+from t0x.contamination.corpus import CorpusFile, absolute, find_files
 from t0x.contamination.fields import examples_of
 from t0x.contamination.runners import run_locally, run_on_beam
 from t0x.contamination.shards import Search
 from t0x.contamination.tokens import RULE
 from t0x.errors import T0xError
+from t0x.runtime.claims import claimed
+from t0x.runtime.files import whole_or_nothing
+from t0x.settings import Settings
 from t0x.tasks.mixtures import find_tasks
-from t0x.tasks.splits import Source, require_tasks
+from t0x.tasks.splits import open_source, require_tasks
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +33,7 @@ def find_contamination(
     *,
     data_dir: epath.PathLike | None = None,
     data_source: str = "hub",
+    download_missing: bool = False,
     split: str | None = None,
     limit: int | None = None,
     skip_missing: bool = False,
@@ -35,6 +41,7 @@ def find_contamination(
     min_tokens: int = 16,
     workers: int | None = None,
     beam: str | None = None,
+    overwrite: bool = False,
 ) -> report.Contamination:
     """Finds the rows of `tasks` that share `min_tokens` consecutive tokens with a document of `corpus`.
 
@@ -49,22 +56,9 @@ def find_contamination(
     if not names:
         raise T0xError("No corpus was named. Give files, folders, globs or tfds:NAME.")
     directory = epath.Path(absolute(output_dir))
-    report.require_own(directory)
-    files = find_files(names, left_out=(str(directory / report.RESULTS), str(directory / report.MATCHES)))
-    opened = require_tasks(find_tasks(tasks), split, Source(data_dir, data_source), skip_missing=skip_missing)
-    examples = examples_of(opened.found, limit)
-
-    search = Search.prepare(directory / report.SHARDS, [example.texts for example in examples], text_field, min_tokens)
-    workers = workers or joblib.cpu_count()
-    jobs = search.jobs(files, workers)
-    if reused := len(files) - len({job.file for job in jobs}):
-        log.info("Reusing the results for %d of %d files.", reused, len(files))
-    if jobs and beam is not None:
-        run_on_beam(search, jobs, beam)
-    elif jobs:
-        run_locally(search, jobs, workers)
-
-    datasets, documents = report.write_matches(search, files, examples, directory)
+    outputs = str(directory / report.RESULTS), str(directory / report.MATCHES)
+    for name in (name for name in names if absolute(name) in outputs):
+        raise T0xError(f"This check reads {name}, and would write over it. Use another --output_dir.")
     settings = {
         "corpus": names,
         "data_dir": data_dir and os.fspath(data_dir),
@@ -74,10 +68,35 @@ def find_contamination(
         "token_rule": RULE,
         "t0x_version": t0x.__version__,
     }
-    totals = {"files": len(files), "bytes": sum(file.size for file in files), "documents": documents}
-    results = report.Contamination(settings, totals, datasets, list(opened.missing))
-    results.save(directory)
+    report.require_replaceable(directory, settings, None, overwrite)
+    files = find_files(names, left_out=outputs)
+    rows_from = {"data_dir": data_dir, "data_source": data_source, "download_missing": download_missing}
+    source = open_source(Settings.checked(rows_from), [], split or "test")
+    opened = require_tasks(find_tasks(tasks), split, source, skip_missing=skip_missing)
+    examples = examples_of(opened.found, limit)
+    texts = hashlib.sha256(json.dumps(examples).encode()).hexdigest()[:16]
+
+    with claimed(directory):
+        report.require_replaceable(directory, settings, texts, overwrite)
+        search = Search.prepare(directory / report.SHARDS, [one.texts for one in examples], text_field, min_tokens)
+        _scan(search, files, workers or joblib.cpu_count(), beam)
+        with whole_or_nothing(directory / report.MATCHES) as matches:
+            datasets, documents = report.write_matches(search, files, examples, matches)
+            totals = {"files": len(files), "bytes": sum(file.size for file in files), "documents": documents}
+            results = report.Contamination(settings, totals, datasets, list(opened.missing), texts)
+            report.require_replaceable(directory, settings, texts, overwrite)  # A scan may have taken days.
+            results.save(directory, matches)
     return results
+
+
+def _scan(search: Search, files: Sequence[CorpusFile], workers: int, beam: str | None) -> None:
+    jobs = search.jobs(files, workers)
+    if reused := len(files) - len({job.file for job in jobs}):
+        log.info("Reusing the results for %d of %d files.", reused, len(files))
+    if jobs and beam is not None:
+        run_on_beam(search, jobs, beam)
+    elif jobs:
+        run_locally(search, jobs, workers)
 
 
 def _split_at_commas(names: epath.PathLike) -> list[str]:

@@ -12,13 +12,15 @@ from etils import epath
 from t0x.contamination.corpus import CorpusFile
 from t0x.contamination.fields import Example
 from t0x.contamination.index import SHORTEST
-from t0x.contamination.shards import Search, whole_or_nothing
+from t0x.contamination.shards import Search
 from t0x.contamination.tokens import RULE, TOKEN
 from t0x.errors import T0xError
+from t0x.runtime.files import read_json_lines, write_whole
 
 FORMAT = 1
 RESULTS, MATCHES, SHARDS = "results.json", "matches.jsonl", ".shards"
 _KIND = "contamination"
+_KEYS = {"format", "dataset", "split", "field", "row", "file", "document", "passage"}  # Of a match.
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Contamination:
     corpus: dict[str, int]
     datasets: list[FieldResult]
     missing: list[str]
+    texts_sha256: str = ""  # Of the evaluation rows that were searched for.
 
     def __repr__(self) -> str:
         """The table."""
@@ -61,31 +64,61 @@ class Contamination:
             )
         return "\n".join([tabulate.tabulate(rows, headers), *notes])
 
-    def save(self, directory: epath.Path) -> None:
-        require_own(directory)
-        with whole_or_nothing(directory / RESULTS) as file:
-            file.write(json.dumps({"format": FORMAT, "kind": _KIND, **dataclasses.asdict(self)}, indent=2) + "\n")
+    def save(self, directory: epath.Path, matches: epath.Path) -> None:
+        """`matches` is about to become `matches.jsonl`. The old one must never stand beside this table."""
+        summary = {"format": FORMAT, "kind": _KIND, **dataclasses.asdict(self), "matches_bytes": matches.stat().length}
+        (directory / MATCHES).unlink(missing_ok=True)
+        write_whole(directory / RESULTS, json.dumps(summary, indent=2) + "\n")
 
 
-def require_own(directory: epath.Path) -> None:
-    """`t0x eval` writes a file of the same name, which may have taken hours."""
-    if not (path := directory / RESULTS).exists():
+def require_replaceable(directory: epath.Path, settings: dict[str, Any], texts: str | None, overwrite: bool) -> None:
+    """Refuses a folder in which this check would lose anything. `overwrite` gives up the results of another check."""
+    earlier = _own_results(directory / RESULTS) if (directory / RESULTS).exists() else None
+    if (directory / MATCHES).exists() and not (earlier and _are_its_matches(directory / MATCHES, earlier)):
+        raise _not_ours(directory / MATCHES)
+    if earlier is None or overwrite:
         return
+    differing = [key for key, x in earlier["settings"].items() if key != "t0x_version" and settings.get(key, x) != x]
+    if not differing and texts and earlier.get("texts_sha256", texts) != texts:
+        differing = ["the tasks or their rows"]
+    if differing:
+        raise T0xError(
+            f"{directory} holds the results of another check, which differs in {', '.join(differing)}. Choose another "
+            "--output_dir, or replace them with --overwrite."
+        )
+
+
+def _own_results(path: epath.Path) -> dict[str, Any]:
+    """`t0x eval` writes a file of the same name."""
     try:
-        is_own = json.loads(path.read_text())["kind"] == _KIND
+        if (found := json.loads(path.read_bytes()))["kind"] == _KIND and isinstance(found["settings"], dict):
+            return dict(found)
     except (ValueError, KeyError, TypeError):
-        is_own = False
-    if not is_own:
-        raise T0xError(f"{path} is not from `t0x contamination`, and would be overwritten. Use another --output_dir.")
+        pass
+    raise _not_ours(path)
+
+
+def _are_its_matches(path: epath.Path, results: dict[str, Any]) -> bool:
+    if results.get("matches_bytes", path.stat().length) != path.stat().length:
+        return False
+    try:
+        lines = [line.keys() >= _KEYS for line in read_json_lines(path)]
+    except (T0xError, AttributeError):
+        return False
+    return all(lines) and bool(lines) == bool(path.stat().length)
+
+
+def _not_ours(path: epath.Path) -> T0xError:
+    return T0xError(f"{path} is not from `t0x contamination`, and would be overwritten. Use another --output_dir.")
 
 
 def write_matches(
-    search: Search, files: Sequence[CorpusFile], examples: Sequence[Example], directory: epath.Path
+    search: Search, files: Sequence[CorpusFile], examples: Sequence[Example], path: epath.Path
 ) -> tuple[list[FieldResult], int]:
     """Streams the passages into one file. Returns the table's rows, and the number of documents."""
     found: dict[bool, set[int]] = {False: set(), True: set()}  # Examples, by whether the text was short.
     total = 0
-    with whole_or_nothing(directory / MATCHES) as output:
+    with path.open("w") as output:
         for file in files:
             earlier = 0
             for line in search.results(file):
@@ -98,11 +131,8 @@ def write_matches(
                 line["document"] += earlier
                 output.write(json.dumps(about | {"file": file.path} | line) + "\n")
             total += earlier
-        if not total:
-            raise T0xError("The corpus holds no documents.")
-        # An earlier run's table must never stand beside these matches.
-        require_own(directory)
-        (directory / RESULTS).unlink(missing_ok=True)
+    if not total:
+        raise T0xError("The corpus holds no documents.")
     return _count(examples, found[False], found[True], search.min_tokens), total
 
 

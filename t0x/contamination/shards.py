@@ -10,10 +10,9 @@ import hashlib
 import itertools
 import json
 import math
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from etils import epath
 
@@ -23,6 +22,7 @@ from t0x.contamination.index import Index
 from t0x.contamination.lines import LineReader
 from t0x.contamination.tokens import TOKEN
 from t0x.errors import T0xError
+from t0x.runtime.files import read_json_lines, whole_or_nothing, write_whole
 
 SHARD_BYTES = 32 << 20
 _FORMAT = 1
@@ -51,8 +51,7 @@ class Search:
     def prepare(cls, root: epath.Path, examples: list[list[str]], text_field: str, min_tokens: int) -> "Search":
         settings = text_field, min_tokens, SHARD_BYTES
         folder = root / _digest([_FORMAT, t0x.__version__, settings, examples])
-        with whole_or_nothing(folder / "texts") as file:
-            file.write(json.dumps(examples))
+        write_whole(folder / "texts", json.dumps(examples))
         return cls(str(folder), *settings)
 
     def jobs(self, files: Sequence[CorpusFile], workers: int) -> list[Job]:
@@ -80,7 +79,7 @@ class Search:
                     return
                 if shard in done:
                     continue
-                with whole_or_nothing(folder / f"{shard}.done") as result:
+                with whole_or_nothing(folder / f"{shard}.done") as partial, partial.open("w") as result:
                     result.writelines(json.dumps(line) + "\n" for line in self._scan(reader.batches(shard)))
                     if CorpusFile.at(job.file.path, job.file.tfds_format) != job.file:
                         raise T0xError(f"{job.file.path} changed during the scan. Run the command again.")
@@ -93,8 +92,7 @@ class Search:
         if not self._is_scanned(file):
             raise T0xError(f"Results for {file.path} are missing from {self.folder}, which every worker must reach.")
         for shard in range(self._progress(file)[1] or 0):
-            with (self._folder(file) / f"{shard}.done").open() as result:
-                yield from map(json.loads, result)
+            yield from read_json_lines(self._folder(file) / f"{shard}.done")
 
     def _scan(self, batches: Iterable[list[Document]]) -> Iterator[dict[str, Any]]:
         index = _load_index(self.folder, self.min_tokens)
@@ -133,20 +131,6 @@ class Search:
     def _is_scanned(self, file: CorpusFile) -> bool:
         done, count = self._progress(file)
         return count is not None and done.issuperset(range(count))
-
-
-@contextlib.contextmanager
-def whole_or_nothing(path: epath.Path) -> Iterator[IO[str]]:
-    """Writes under another name first; a unique one, since Beam may run a job twice at once."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.parent / f".{uuid.uuid4().hex}.partial"
-    try:
-        with partial.open("w") as file:
-            yield file
-    except BaseException:
-        partial.unlink(missing_ok=True)
-        raise
-    partial.replace(path)
 
 
 @functools.lru_cache(maxsize=1)

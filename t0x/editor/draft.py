@@ -6,6 +6,7 @@ from typing import Any, Self
 import pydantic
 
 from t0x.errors import T0xError
+from t0x.evaluation.metrics import check_metric_names
 from t0x.prompts.analysis import SEPARATOR
 from t0x.prompts.template import Template
 from t0x.prompts.yaml_file import templates_from
@@ -36,6 +37,7 @@ class Draft(pydantic.BaseModel, frozen=True, extra="forbid"):
         entry |= {"name": self.name.strip() or "untitled", "answer_choices": self.answer_choices.strip()}
         [template] = templates_from([entry], dataset, "the editor")
         _ = template.analysis  # Parses the Jinja.
+        check_metric_names(template)
         if SEPARATOR not in template.jinja:
             raise T0xError(f"A template needs {SEPARATOR} between its input and its target.")
         return template

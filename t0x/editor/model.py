@@ -2,18 +2,19 @@
 
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from t0x.checkpoints.loading import load_model
-from t0x.editor.exams import on_rows
-from t0x.evaluation.checking import encoding_of
-from t0x.evaluation.evaluate import examine
-from t0x.evaluation.exam import Exam
+from t0x.checkpoints.loading import layout_of, read_model
+from t0x.editor.views import on_rows
+from t0x.evaluation.checking import tokens_of
+from t0x.evaluation.examples import EvalExample, examples_of
+from t0x.evaluation.pipeline import evaluate_suite
 from t0x.evaluation.predictions import Prediction
+from t0x.evaluation.queries import check_rows
 from t0x.evaluation.settings import EvalSettings
+from t0x.evaluation.suite import Suite
 from t0x.scoring.scorer import Scorer
-from t0x.tasks.questions import Question
 from t0x.tokens.encoding import Encoding
 
 DEFAULT_MODEL = "google/flan-t5-small"
@@ -25,27 +26,30 @@ class LazyModel:
         self._scoring = threading.Lock()  # So that two tabs load one model, and take turns with it.
 
     @functools.cached_property
-    def encoding(self) -> Encoding:
-        is_default = self._settings.model == DEFAULT_MODEL  # Its vocabulary is T5's, so a preview need not fetch it.
-        return encoding_of(self._settings.model_copy(update={"model": ""}) if is_default else self._settings)
+    def encoding_for(self) -> Callable[[EvalSettings], Encoding]:
+        if self._settings.model != DEFAULT_MODEL:
+            return tokens_of(self._settings)[0]
+        # Its tokens are T5's, with an EOS on the input, so a preview need not fetch it.
+        stock, input_eos = tokens_of(self._settings.changed(model=""))[0], self._settings.input_eos is not False
+        return lambda settings: stock(settings.changed(input_eos=input_eos))
 
     @functools.cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(load_model(self._settings.model, vocabulary=self._settings.vocabulary))
+        return Scorer(read_model(self._settings.model, self._settings, layout_of(self._settings)))
 
-    def attempt(self, exam: Exam, shown: Sequence[int]) -> dict[str, Any]:
-        """The result on the exam's rows, and the answers to those on the page."""
-        exam.check(self.encoding)
-        questions = on_rows(exam, shown).questions(exam.parts[0], self.encoding)
-        askable = [question.row for question in questions if isinstance(question, Question)]
+    def attempt(self, suite: Suite, shown: Sequence[int]) -> dict[str, Any]:
+        """The result on the suite's rows, and the answers to those on the page."""
+        encoding = self.encoding_for(suite.settings)
+        check_rows(suite, encoding)
+        examples = examples_of(on_rows(suite, shown).tasks[0], encoding, suite.settings)
+        usable = [example.row for example in examples if isinstance(example, EvalExample)]
         with self._scoring:
-            results = examine(exam, self._scorer, None)
-            answers = examine(on_rows(exam, askable), self._scorer, None).predictions if askable else []
+            results = evaluate_suite(suite, self._scorer)
+            answers = evaluate_suite(on_rows(suite, usable), self._scorer).predictions if usable else []
         [task] = results.tasks
         return {
-            "accuracy": task.accuracy,
+            "metrics": {} if task.headline is None else {task.metric: task.headline} | task.text_metrics,
             "scored": task.scored,
-            "text_metrics": task.text_metrics,
             "warnings": results.warnings,
             "answers": {answer.row: _described(answer) for answer in answers},
         }

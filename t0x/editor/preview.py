@@ -1,20 +1,19 @@
 """What a draft makes of the rows on the page, in each view, with the checks of `t0x prompts check`."""
 
 import json
-from typing import Any, get_args
+from typing import Any
 
-from t0x.editor.exams import ROWS_SHOWN, Editing, View, draft_exam, on_rows
 from t0x.editor.model import LazyModel
+from t0x.editor.views import ROWS_SHOWN, VIEWS, Editing, draft_suite, on_rows
 from t0x.editor.workspace import Workspace
 from t0x.errors import T0xError
 from t0x.evaluation.checking import check_template
-from t0x.evaluation.exam import Exam
-from t0x.evaluation.methods import pose
-from t0x.prompts.letters import letters_for
+from t0x.evaluation.examples import Skipped, examples_of
+from t0x.evaluation.queries import Asked, query_for
+from t0x.evaluation.suite import Suite
 from t0x.prompts.template import Row
 from t0x.sources.tables import plain_name
 from t0x.tasks.questions import Invalid
-from t0x.tasks.task import as_text
 from t0x.tokens.encoding import Encoding
 
 _FIELD_CHARACTERS = 2000
@@ -24,12 +23,13 @@ def preview(workspace: Workspace, model: LazyModel, editing: Editing, all_rows: 
     """The rows' fields come even if the draft is broken, since they are what it takes to mend it."""
     rows = workspace.rows(editing.dataset, editing.split)
     shown, views = editing.shown(rows), dict[str, Any]()
-    for view in get_args(View):
+    for view in VIEWS:
         try:
-            exam, encoding = draft_exam(workspace, editing, view, all_rows), model.encoding
-            check = check_template(exam, exam.parts[0], encoding)
+            suite = draft_suite(workspace, editing, view, all_rows)
+            encoding = model.encoding_for(suite.settings)
+            check = check_template(suite.tasks[0], encoding, suite.settings)
             figures = {name: value for name, value in check.figures().items() if name not in ("dataset", "template")}
-            prompts = [_prompt(on_rows(exam, [index]), encoding) for index in shown]
+            prompts = [_prompt(on_rows(suite, [index]), encoding) for index in shown]
             views[view] = {"figures": figures, "faults": check.faults, "prompts": prompts}
         except T0xError as error:
             views[view] = {"error": str(error)}
@@ -47,22 +47,15 @@ def _fields(row: Row) -> list[dict[str, str]]:
     return fields
 
 
-def _prompt(exam: Exam, encoding: Encoding) -> dict[str, Any]:
-    """For the exam's one row: what the model is given, and what it should predict."""
-    [part], method = exam.parts, exam.settings.method
+def _prompt(suite: Suite, encoding: Encoding) -> dict[str, Any]:
+    """For the suite's one row: what the model is given, and what it should predict."""
     try:
-        [question] = exam.questions(part, encoding)
-        if question is None:
+        [example] = examples_of(suite.tasks[0], encoding, suite.settings)
+        if isinstance(example, Skipped):
             return {"skipped": True}
-        if isinstance(question, Invalid):
-            return {"fault": question.cause}
-        posed, prompt = pose(question, part.task.dataset, encoding, exam.settings), question.prompt
+        if isinstance(example, Invalid):
+            return {"fault": example.cause}
+        query = query_for(example, encoding)
     except T0xError as error:
         return {"fault": str(error)}
-    given, target = posed.input, prompt.target
-    if method == "flipped":
-        given, target = as_text(prompt, prompt.target or question.choices[0], "flipped")
-    elif method == "mcp" and target:
-        target = letters_for(len(question.choices))[prompt.target_index]
-    is_cut = prompt.cut_a_field or any(pair.truncated for pair in posed.pairs)
-    return {"input": given, "target": target, "choices": question.choices * (method == "rank"), "cut": is_cut}
+    return {**suite.settings.method.preview(example, query), "cut": Asked(0, example, query).is_truncated}

@@ -11,10 +11,10 @@ import pydantic
 from werkzeug.exceptions import Forbidden, HTTPException
 from werkzeug.serving import BaseWSGIServer, make_server
 
-from t0x.editor.exams import Editing, View, draft_exam
 from t0x.editor.model import LazyModel
 from t0x.editor.preview import preview
 from t0x.editor.template_file import ConflictError, Opened
+from t0x.editor.views import FIRST_VIEW, VIEWS, Editing, draft_suite
 from t0x.editor.workspace import Workspace
 from t0x.errors import T0xError, first_line
 from t0x.prompts.yaml_file import MAX_FILE_BYTES
@@ -37,7 +37,7 @@ class _Preview(Editing, frozen=True):
 
 
 class _Try(Editing, frozen=True):
-    view: View = "direct"
+    view: str = FIRST_VIEW
 
 
 class _Save(Editing, frozen=True):
@@ -76,7 +76,8 @@ def make_app(workspace: Workspace, token: str) -> flask.Flask:
     @app.get("/")
     def page() -> Any:
         nonce = secrets.token_urlsafe(16)
-        return flask.render_template("page.html", nonce=nonce), {"Content-Security-Policy": _POLICY.format(nonce)}
+        html = flask.render_template("page.html", nonce=nonce, views=VIEWS)
+        return html, {"Content-Security-Policy": _POLICY.format(nonce)}
 
     @app.post("/datasets")
     def datasets() -> Any:
@@ -102,8 +103,8 @@ def make_app(workspace: Workspace, token: str) -> flask.Flask:
     @app.post("/try")
     def attempt() -> Any:
         asked = _Try.model_validate(flask.request.json)
-        exam = draft_exam(workspace, asked, asked.view)
-        return model.attempt(exam, asked.shown(exam.parts[0].rows))
+        suite = draft_suite(workspace, asked, asked.view)
+        return model.attempt(suite, asked.shown(suite.tasks[0].split.rows))
 
     @app.post("/save")
     def save() -> Any:
@@ -113,7 +114,7 @@ def make_app(workspace: Workspace, token: str) -> flask.Flask:
             "draft": draft.model_dump(),
             "version": draft.version,
             "backup": backup and str(backup),
-            "command": workspace.eval_command(asked.dataset, asked.split, asked.method("direct")),
+            "command": workspace.eval_command(asked.dataset, asked.split, asked.method(FIRST_VIEW).name),
         }
 
     return app

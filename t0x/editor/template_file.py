@@ -5,7 +5,6 @@ import fcntl
 import itertools
 import os
 import shutil
-import tempfile
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from t0x.editor.draft import Draft
 from t0x.editor.promptsource_yaml import Document, Entry, read_document, write_document
 from t0x.errors import T0xError
 from t0x.prompts.yaml_file import MAX_FILE_BYTES
+from t0x.runtime.files import write_whole
 
 _SAVING = threading.Lock()
 
@@ -65,7 +65,7 @@ class TemplateFile:
                 raise T0xError(f"{self.path} is read-only.")
             may_lose_comments = text.count(b"#") > write_document(before).count(b"#")
             backup = _back_up(target) if may_lose_comments else None
-            _replace(target, written)
+            write_whole(target, written)
         return Saved(new.draft, backup)
 
     def _unchanged(self, document: Document, opened: Opened) -> Entry:
@@ -101,15 +101,3 @@ def _locked(folder: Path) -> Iterator[None]:
 def _back_up(path: Path) -> Path:
     names = (path.with_name(f"{path.name}.bak{number or ''}") for number in itertools.count())
     return Path(shutil.copy(path, next(name for name in names if not name.exists())))
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """Readers, and a crash, find the old file or the new one, whole."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".t0x") as scratch:
-        with (partial := Path(scratch, path.name)).open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)

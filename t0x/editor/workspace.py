@@ -84,17 +84,20 @@ class Workspace:
         flags = {
             "model": settings.model,
             "vocabulary": settings.vocabulary,
+            "base_model": getattr(settings, "base_model", None),
             **({"data": settings.data} if is_own else {"tasks": name, "data_dir": settings.data_dir}),
             "data_source": None if settings.is_default("data_source") else settings.data_source,
             "split": split,
             "templates": self.file(name).path,
             "labels": settings.labels,
-            "method": None if method == "rank" else method,
+            "method": method,
             "output_dir": "results",
         }
-        words = [word for flag, value in flags.items() if value for word in (f"--{flag}", str(value))]
-        switches = ["--unlabelled"] * settings.unlabelled + ["--input_eos"] * bool(settings.input_eos)
-        return shlex.join(["t0x", "eval", *words, *switches])
+        words = ["t0x", "eval"]
+        for flag, value in flags.items():
+            words += [f"--{flag}", *map(str, value if isinstance(value, list) else [value])] if value else []
+        switches = settings.given(["unlabelled", "download_missing", "input_eos", "chat_template", "control_tokens"])
+        return shlex.join([*words, *(f"--{'' if getattr(settings, name) else 'no-'}{name}" for name in switches)])
 
     def _declare(self, data: str | None = None, name: str | None = None, split: str = "test") -> OwnDataset:
         dataset = own_dataset(data, _BLANK, name, self.settings.labels, split)

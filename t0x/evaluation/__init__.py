@@ -1,1 +1,1 @@
-"""Rank classification of prompted tasks, and its results."""
+"""Evaluation of a model on prompted tasks. `pipeline.py` lists the stages that a row goes through."""

@@ -1,25 +1,30 @@
 """What a reader must know before quoting a result."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
-from t0x.evaluation.exam import Exam
-from t0x.evaluation.metrics import TaskResult
-from t0x.models.model import Model
+from t0x.evaluation.aggregation import TaskResult
+from t0x.evaluation.metrics import not_computed
+from t0x.evaluation.suite import Suite
 from t0x.tasks.catalog import Role
 
 
-def caveats(exam: Exam, tasks: Sequence[TaskResult], model: Model) -> Iterator[str]:
-    for name, value in model.trained_as.items():
-        if (used := getattr(exam.settings, name)) != value:
-            yield f"The model was trained with {name}={value}, and is evaluated with {name}={used}."
-    if exam.missing:
-        yield f"Left out for missing data: {', '.join(exam.missing)}."
-    yield from (f"Left out: {reason}" for reason in exam.left_out)
-    for dataset in dict.fromkeys(part.task.dataset for part in exam.parts):
-        if dataset.name in model.trained_on:
+def caveats(suite: Suite, tasks: Sequence[TaskResult], trained_on: Sequence[str], measured: Set[str]) -> Iterator[str]:
+    """`measured` has the names of the metrics that gave a number."""
+    settings = suite.settings
+    if suite.missing:
+        yield f"Left out for missing data: {', '.join(suite.missing)}."
+    yield from (f"Left out: {reason}" for reason in suite.left_out)
+    for dataset in dict.fromkeys(one.task.dataset for one in suite.tasks):
+        if dataset.name in trained_on:
             kind = "is a held-out dataset, but was" if dataset.role & Role.HELD_OUT else "was"
             yield f"* {dataset.name} {kind} in the training mixture: its score is not zero-shot."
+    lacking = dict.fromkeys(name for one in suite.tasks for name in not_computed(one.task.template))
+    if lacking and not settings.metrics and not settings.unlabelled:
+        yield f"Some templates name metrics that t0x does not have: {', '.join(lacking)}."
+    for metric in settings.metrics or ():
+        if metric.name not in measured:
+            yield f"The metric {metric.name} applies to none of these tasks."
     has_one_class = defaultdict(list)
     for task in tasks:
         if task.scored > 1:
@@ -28,14 +33,12 @@ def caveats(exam: Exam, tasks: Sequence[TaskResult], model: Model) -> Iterator[s
             yield f"{task.task} scored no row, and is not in its dataset's figures."
     for (name, split), verdicts in has_one_class.items():
         if all(verdicts):
-            advice = (
-                "Take a larger sample." if exam.settings.sample else "If the file is sorted by label, use --sample."
-            )
+            advice = "Take a larger sample." if settings.sample else "If the file is sorted by label, use --sample."
             yield f"The scored rows of {name} {split} all have one class. {advice}"
     if invalid := sum(task.invalid for task in tasks):
         yield f"{invalid:,} invalid rows count as wrong; `invalid_rows` in results.json gives the causes."
-    if unknown := sum(task.unknown_tokens for task in tasks):
-        names = ", ".join(dict.fromkeys(task.dataset for task in tasks if task.unknown_tokens))
-        yield f"{unknown:,} tokens of {names} stand for characters that the model's vocabulary lacks."
+    if lost := sum(task.lost_characters for task in tasks):
+        names = ", ".join(dict.fromkeys(task.dataset for task in tasks if task.lost_characters))
+        yield f"{lost:,} characters of {names} are not in the model's vocabulary, and were lost."
     if unfinished := sum(task.unfinished for task in tasks):
         yield f"{unfinished:,} answers reached TASK_FEATURE_LENGTHS['targets'] before they ended."

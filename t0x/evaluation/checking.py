@@ -3,17 +3,20 @@
 import array
 import statistics
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from tabulate import tabulate
 
 from t0x.errors import T0xError
-from t0x.evaluation.exam import Exam, prepare_exam
-from t0x.evaluation.methods import pose
-from t0x.evaluation.settings import EvalSettings
+from t0x.evaluation.examples import Skipped, examples_of
+from t0x.evaluation.queries import Asked, query_for
+from t0x.evaluation.settings import FOR_SAVING, FOR_SCORING, EvalSettings
+from t0x.evaluation.suite import SuiteTask, open_suite
 from t0x.tasks.questions import Invalid
 from t0x.tasks.splits import TaskRows
+from t0x.tasks.task import Direction
 from t0x.tokens.encoding import Encoding, T5Encoding
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 
@@ -23,12 +26,12 @@ _CLASSES_SHOWN = 6
 
 @dataclass
 class TemplateCheck:
-    part: TaskRows
+    split: TaskRows
     rows: int = 0
     skipped: int = 0
     invalid: int = 0
     truncated: int = 0
-    unknown_tokens: int = 0
+    lost_characters: int = 0
     faults: list[str] = field(default_factory=list)  # The first few.
     input_tokens: array.array = field(default_factory=lambda: array.array("i"))  # After any cut.
     longest_answer: int = 0
@@ -45,15 +48,15 @@ class TemplateCheck:
     def figures(self) -> dict[str, Any]:
         lengths = self.input_tokens
         return {
-            "dataset": f"{self.part.task.dataset.name} {self.part.split}",
-            "template": self.part.task.template.name,
+            "dataset": f"{self.split.task.dataset.name} {self.split.split}",
+            "template": self.split.task.template.name,
             "rows": self.rows,
             "skipped": f"{self.skipped / max(1, self.rows):.0%}",
             "invalid": self.invalid,
             "input tokens (median, most)": f"{statistics.median(lengths):.0f}, {max(lengths)}" if lengths else "",
             "longest answer": self.longest_answer,
             "cut": self.truncated,
-            "unknown tokens": self.unknown_tokens,
+            "lost characters": self.lost_characters,
             "targets": self.balance,
         }
 
@@ -73,49 +76,61 @@ class Checks:
 
 
 def check_prompts(tasks: str | None = None, model: str | None = None, **settings: Any) -> Checks:
-    """`settings` are those of `evaluate`. Tokens are T5's, unless `model` or `vocabulary` names others."""
+    """Renders every row as `evaluate` would, and finds all that is wrong with them, with no weights.
+
+    `settings` are those of `evaluate` that concern rows and tokens. Tokens are T5's, unless `model` or `vocabulary`
+    names others.
+    """
     checked = EvalSettings.checked({"model": model or "", "tasks": tasks, **settings})
-    exam = prepare_exam(checked)
-    encoding = encoding_of(checked)
-    return Checks([check_template(exam, part, encoding) for part in exam.parts], exam.left_out)
+    if unused := checked.given([*FOR_SCORING, *FOR_SAVING, "mesh", "logical_axis_rules"]):
+        raise T0xError(f"A check runs no model and saves nothing, so it has no use for {' or '.join(unused)}.")
+    encoding_for, direction = tokens_of(checked)
+    suite = open_suite(checked, direction=direction)
+    encoding = encoding_for(suite.settings)
+    return Checks([check_template(task, encoding, suite.settings) for task in suite.tasks], suite.left_out)
 
 
-def encoding_of(settings: EvalSettings) -> Encoding:
-    """The model's, without its weights; or with no model, T5's."""
-    if settings.model:
-        from t0x.checkpoints.loading import read_model
-
-        return read_model(settings.model, settings, None).encoding(settings)
+def stock_t5_encoding(settings: EvalSettings) -> Encoding:
     vocabulary = Vocabulary.from_file(settings.vocabulary or t5_vocabulary_file())
     return T5Encoding(vocabulary, settings.task_feature_lengths, bool(settings.input_eos))
 
 
-def check_template(exam: Exam, part: TaskRows, encoding: Encoding) -> TemplateCheck:
-    check, first_choices = TemplateCheck(part), None
+def tokens_of(settings: EvalSettings) -> tuple[Callable[[EvalSettings], Encoding], Direction]:
+    """How to make the model's encoding, and its direction, without its weights. With no model, they are T5's."""
+    if not settings.model:
+        return stock_t5_encoding, "direct"
+    from t0x.checkpoints.loading import read_model
+
+    outline = read_model(settings.model, settings, None)
+    return outline.encoding, outline.conventions.direction
+
+
+def check_template(task: SuiteTask, encoding: Encoding, settings: EvalSettings) -> TemplateCheck:
+    check, first_choices = TemplateCheck(task.split), None
     try:
-        for question in exam.questions(part, encoding):
+        for example in examples_of(task, encoding, settings):
             check.rows += 1
-            if question is None:
+            if isinstance(example, Skipped):
                 check.skipped += 1
                 continue
-            if isinstance(question, Invalid):
+            if isinstance(example, Invalid):
                 check.invalid += 1
-                check.faults += [str(part.fault(*question))] * (len(check.faults) < _FAULTS_SHOWN)
+                check.faults += [str(task.split.fault(*example))] * (len(check.faults) < _FAULTS_SHOWN)
                 continue
-            posed, prompt = pose(question, part.task.dataset, encoding, exam.settings), question.prompt
-            check.input_tokens.append(len(posed.pairs[0].context))
-            answers = (len(encoding.as_seen(answer)) for answer in question.choices or [prompt.target])
+            query, prompt = query_for(example, encoding), example.prompt
+            check.input_tokens.append(len(query.pairs[0].context))
+            answers = (len(encoding.as_seen(answer)) for answer in example.choices or [prompt.target])
             check.longest_answer = max(check.longest_answer, *answers)
-            check.truncated += prompt.cut_a_field or any(pair.truncated for pair in posed.pairs)
-            check.unknown_tokens += posed.unknown_tokens
-            if prompt.target in question.choices:
-                first_choices = first_choices or set(question.choices)
-                check.texts = check.texts if set(question.choices) == first_choices else None
+            check.truncated += Asked(0, example, query).is_truncated
+            check.lost_characters += example.lost_characters
+            if prompt.target in example.choices:
+                first_choices = first_choices or set(example.choices)
+                check.texts = check.texts if set(example.choices) == first_choices else None
                 if check.texts is not None:
                     check.texts[prompt.target] += 1
                 check.places[prompt.target_index] += 1
     except T0xError as error:  # One that ends this template's rows, and no other's.
         check.faults.append(str(error))
     if check.skipped == check.rows and not check.faults:
-        check.faults.append(f"The {part.task.template} applies to none of the rows.")
+        check.faults.append(f"The {task.task.template} applies to none of the rows.")
     return check

@@ -63,8 +63,8 @@ class ChoiceScores:
             yield f"The first {_TEXTS_SHOWN} of {count:,} texts. `to_pandas()` has them all."
         if cut := sum(prediction.truncated for prediction in self.predictions):
             yield f"In {cut:,} of {count:,} texts, the text or a choice was cut to fit `task_feature_lengths`."
-        if unknown := sum(prediction.unknown_tokens or 0 for prediction in self.predictions):
-            yield f"{unknown:,} tokens stand for characters that the model's vocabulary lacks."
+        if lost := sum(prediction.lost_characters or 0 for prediction in self.predictions):
+            yield f"{lost:,} characters are not in the model's vocabulary, and were lost."
 
 
 def _rows(prediction: Prediction) -> Iterator[dict[str, Any]]:

@@ -7,45 +7,56 @@ from typing import Any
 
 from t0x.errors import T0xError, near_matches
 from t0x.evaluation.choice_scores import ChoiceScores
-from t0x.evaluation.evaluate import AnyModel, run_evaluation, settings_for
-from t0x.evaluation.exam import Exam
-from t0x.evaluation.settings import EvalSettings
+from t0x.evaluation.evaluate import AnyModel, outline_of, run_evaluation, settings_for
+from t0x.evaluation.examples import Unscored, make_examples
+from t0x.evaluation.methods import built_in_methods
+from t0x.evaluation.queries import make_queries
+from t0x.evaluation.settings import FOR_LOADING, FOR_SCORING, EvalSettings
+from t0x.evaluation.suite import Suite, SuiteTask
 from t0x.prompts.template import Prompt, Row, Template
 from t0x.sources.rows import Rows
 from t0x.tasks.catalog import Dataset, Role
 from t0x.tasks.splits import TaskRows
-from t0x.tasks.task import Task
+from t0x.tasks.task import Direction, Task
+from t0x.tokens.encoding import Pair
 
-_METHODS = ("rank", "channel", "mcp")
-_SETTINGS = (
-    "normalization", "input_eos", "task_feature_lengths", "dtype", "batch_tokens", "attention",
-    "vocabulary", "mlp_activation", "max_distance", "mesh", "logical_axis_rules",
-)  # fmt: skip
+_FOR_TOKENS = ("input_eos", "chat_template", "control_tokens", "task_feature_lengths")
+
+Texts = str | Iterable[str]
+Choices = Iterable[str] | Iterable[Iterable[str]]
 
 
 def score_choices(
-    model: AnyModel,
-    texts: str | Iterable[str],
-    choices: Iterable[str] | Iterable[Iterable[str]],
-    *,
-    method: str = "rank",
-    **settings: Any,
+    model: AnyModel, texts: Texts, choices: Choices, *, method: Any = None, **settings: Any
 ) -> ChoiceScores:
     """Scores each choice as the answer to each text, just as `evaluate` would if a template had rendered them.
 
-    `choices` is one list for all texts, or a list for each. `method` is rank, channel or mcp. `settings` are those of
-    `evaluate` that concern the model and its tokens, such as `normalization`, `input_eos` and `dtype`.
+    `choices` is one list for all texts, or a list for each. `method` is one that needs no template; by default, that of
+    the model's direction. `settings` are those of `evaluate` that concern the model and its tokens, such as
+    `normalization`, `input_eos` and `dtype`.
     """
-    if method not in _METHODS:
-        raise T0xError(
-            f"Plain texts are scored by rank, channel or mcp, not {method!r}. For flipped and generate, give "
-            "`t0x.evaluate` your `data` and `templates`."
-        )
-    for name in settings.keys() - set(_SETTINGS):
-        raise T0xError(f"`score_choices` has no setting {name!r}.{near_matches(name, _SETTINGS)}")
-    prepare = functools.partial(_exam, _rows(texts, choices))
+    _refuse_others(settings, ("normalization", *_FOR_TOKENS, *FOR_SCORING, *FOR_LOADING))
     checked, loaded = settings_for(model, {"method": method, "unlabelled": True, **settings})
-    return ChoiceScores(list(run_evaluation(checked, loaded, prepare).predictions))
+    results = run_evaluation(checked, loaded, functools.partial(_suite, _rows(texts, choices)))
+    return ChoiceScores(list(results.predictions))
+
+
+def choice_pairs(
+    model: AnyModel, texts: Texts, choices: Choices, *, method: Any = None, **settings: Any
+) -> list[list[Pair]]:
+    """For each text, the tokens that `score_choices` would score for each of its choices."""
+    _refuse_others(settings, _FOR_TOKENS)
+    checked, loaded = settings_for(model, {"method": method, "unlabelled": True, **settings})
+    outline = outline_of(checked, loaded)
+    suite = _suite(_rows(texts, choices), checked, outline.conventions.direction)
+    encoding = outline.encoding(suite.settings)
+    queries = make_queries(make_examples(suite, encoding, Unscored()), encoding)
+    return [list(asked.query.pairs[: len(asked.example.choices)]) for asked in queries]
+
+
+def _refuse_others(settings: Mapping[str, Any], known: Sequence[str]) -> None:
+    for name in settings.keys() - set(known):
+        raise T0xError(f"Scoring plain texts has no setting {name!r}.{near_matches(name, known)}")
 
 
 @dataclass(frozen=True)
@@ -63,9 +74,18 @@ class _Texts(TaskRows):
         return T0xError(f"Cannot score text {index}: {cause}.")
 
 
-def _exam(rows: Sequence[Row], settings: EvalSettings) -> Exam:
-    task = _AsWritten(Dataset("texts", "own", Role(0), 0, ""), Template("texts", "as written", ""))
-    return Exam(settings, [_Texts(task, "test", Rows(len(rows), rows.__getitem__))], {}, [], [])
+def _suite(rows: Sequence[Row], settings: EvalSettings, direction: Direction = "direct") -> Suite:
+    task = _AsWritten(Dataset("texts", "own", Role(0), 0, ""), Template("texts", "as written", "", "{{ choices }}"))
+    able = [method for method in built_in_methods().values() if not method.needs_template]
+    if settings.method is None:  # A flipped model is asked directly, since a plain text has no instruction to predict.
+        suited = (method for way in (direction, task.direction) for method in able if method.is_default_for(task, way))
+        settings = settings.changed(method=next(suited))
+    if settings.method.needs_template or not settings.method.needs_choices:
+        raise T0xError(
+            f"Plain texts are scored by {' or '.join(method.name for method in able)}, not {settings.method.name!r}. "
+            "For that, give `t0x.evaluate` your `data` and `templates`."
+        )
+    return Suite(settings, [SuiteTask(_Texts(task, "test", Rows(len(rows), rows.__getitem__)), range(len(rows)))])
 
 
 def _rows(texts: Any, choices: Any) -> list[Row]:

@@ -1,5 +1,8 @@
-"""An evaluation from start to end."""
+"""An evaluation as a job: the checks that come before the work, the model, and the output folder."""
 
+import contextlib
+import dataclasses
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,28 +10,34 @@ from typing import Any
 import jax
 from etils import epath
 
+import t0x
 from t0x.checkpoints.loading import layout_of, read_model
 from t0x.errors import T0xError
-from t0x.evaluation.exam import Exam, prepare_exam
-from t0x.evaluation.grading import grade
-from t0x.evaluation.journal import Journal
-from t0x.evaluation.results import Results, claim
-from t0x.evaluation.settings import EvalSettings
+from t0x.evaluation.cache import OutputCache, digest
+from t0x.evaluation.pipeline import evaluate_suite, recorded_settings
+from t0x.evaluation.queries import check_rows
+from t0x.evaluation.results import Results
+from t0x.evaluation.results_dir import refuse_inputs, require_replaceable
+from t0x.evaluation.settings import FOR_LOADING, EvalSettings
+from t0x.evaluation.suite import Suite, open_suite
 from t0x.models.model import Model
 from t0x.ops.matmul import resolve_dtype
 from t0x.runtime import hosts
+from t0x.runtime.claims import claimed
+from t0x.runtime.profiling import recording
 from t0x.runtime.quiet import quietly
 from t0x.scoring.scorer import Scorer
 
-AnyModel = str | os.PathLike[str] | Model | Scorer
+log = logging.getLogger(__name__)
 
-_FOR_LOADING = {"vocabulary", "mlp_activation", "max_distance", "mesh", "logical_axis_rules"}
+AnyModel = str | os.PathLike[str] | Model | Scorer
 
 
 def evaluate(model: AnyModel, tasks: str | Sequence[str] | None = None, **settings: Any) -> Results:
     """Evaluates a model on datasets, tasks or mixtures, or on `data` with `templates`.
 
-    `settings` are the flags of `t0x eval`. `model` is a name or path, a loaded model, or a scorer.
+    `model` is a name or path, a loaded model, or a scorer. `settings` are the flags of `t0x eval`; `method` also takes
+    a `t0x.Method`, and `metrics` a list of names, `t0x.Metric`s and functions.
     """
     return run_evaluation(*settings_for(model, {"tasks": tasks, **settings}))
 
@@ -39,53 +48,70 @@ def settings_for(model: AnyModel, settings: Mapping[str, Any]) -> tuple[EvalSett
         return EvalSettings.checked({"model": model, **settings}), None
     if not isinstance(model, Model | Scorer):
         raise T0xError(f"The model must be a name, a path or what `t0x.load_model` gave, not {type(model).__name__}.")
-    name = (model.model if isinstance(model, Scorer) else model).name
-    return EvalSettings.checked({"model": name, **settings}), model
+    checked = EvalSettings.checked({"model": (model.model if isinstance(model, Scorer) else model).name, **settings})
+    if given := checked.given(FOR_LOADING):
+        raise T0xError(f"The model is already loaded; give {' and '.join(given)} to `load_model`.")
+    if isinstance(model, Scorer) and (
+        checked.batch_tokens or checked.attention or checked.dtype not in (None, model.dtype)
+    ):
+        raise T0xError("The scorer is already made; give dtype, batch_tokens and attention to `Scorer`.")
+    return checked, model
 
 
 @quietly()
 def run_evaluation(
-    settings: EvalSettings,
-    loaded: Model | Scorer | None = None,
-    prepare: Callable[[EvalSettings], Exam] | None = None,
+    settings: EvalSettings, loaded: Model | Scorer | None = None, open_tasks: Callable[..., Suite] = open_suite
 ) -> Results:
-    """`prepare` makes the exam, if that is not of the tasks that the settings name."""
-    if loaded and (given := [name for name in sorted(_FOR_LOADING) if not settings.is_default(name)]):
-        raise T0xError(f"The model is already loaded; give {' and '.join(given)} to `load_model`.")
-    if isinstance(loaded, Scorer) and (
-        settings.batch_tokens or settings.attention or settings.dtype not in (None, loaded.dtype)
-    ):
-        raise T0xError("The scorer is already made; give dtype, batch_tokens and attention to `Scorer`.")
+    """`open_tasks` makes the suite, if that is not of the tasks that the settings name."""
     layout = None if loaded else layout_of(settings)
-    dtype = resolve_dtype(settings.dtype or rounded_to(loaded))
-    with hosts.phase("opening the data"):
-        exam = (prepare or prepare_exam)(settings)
-        exam.check(None)
-        if any(part.task.is_strict for part in exam.parts):
-            outline = (
-                loaded.model if isinstance(loaded, Scorer) else loaded or read_model(settings.model, settings, None)
-            )
-            exam.check(outline.encoding(settings))
+    dtype = loaded.dtype if isinstance(loaded, Scorer) else resolve_dtype(settings.dtype or rounded_to(loaded))
     directory = epath.Path(settings.output_dir).expanduser() if settings.output_dir else None
-    if directory and hosts.is_leader():  # Found out now, not after hours of scoring.
-        claim(directory)
-    loaded = loaded or read_model(settings.model, settings, layout, kernel_dtype=dtype)
-    scorer = loaded if isinstance(loaded, Scorer) else Scorer(loaded, dtype, settings.batch_tokens, settings.attention)
-    with hosts.phase("scoring"):
-        return examine(exam, scorer, directory)
+    with hosts.phase("opening the data"):
+        try:
+            outline = outline_of(settings, loaded)
+        except T0xError:
+            check_rows(open_tasks(settings), None)  # A fault in the tasks is named first, and needs no model.
+            raise
+        suite = open_tasks(settings, direction=outline.conventions.direction)
+        check_rows(suite, outline.encoding(suite.settings))
+    with contextlib.ExitStack() as stack:
+        if directory and hosts.is_leader():
+            refuse_inputs(directory, [settings.data, settings.templates, settings.own_datasets])
+            stack.enter_context(claimed(directory))
+            identity = recorded_settings(suite, outline, dtype), {"tasks": suite.fingerprint}
+            require_replaceable(directory, *identity, overwrite=settings.overwrite)
+        model = loaded or read_model(settings.model, settings, layout, kernel_dtype=dtype)
+        scorer = model if isinstance(model, Scorer) else Scorer(model, dtype, settings.batch_tokens, settings.attention)
+        with hosts.phase("scoring"), recording(settings.profile_dir):
+            return evaluate_into(directory, suite, scorer) if directory else evaluate_suite(suite, scorer)
+
+
+def evaluate_into(directory: epath.Path, suite: Suite, scorer: Scorer, job: str | None = None) -> Results:
+    """Continues from what a stopped run left there. Every host gets the results, and the leader saves them.
+
+    The caller holds the folder. Results that carry the same `job` are replaced, whatever they are of.
+    """
+    weights = digest(scorer.model)
+    fingerprints = {"tasks": suite.fingerprint, "weights": weights} | ({"job": job} if job else {})
+    settings = recorded_settings(suite, scorer.model, scorer.dtype)
+    if hosts.is_leader():
+        require_replaceable(directory, settings, fingerprints, overwrite=suite.settings.overwrite)
+    cache = OutputCache(directory, [t0x.__version__, scorer.dtype, repr(scorer.model.config), weights])
+    results = dataclasses.replace(evaluate_suite(suite, scorer, cache), fingerprints=fingerprints)
+    if hosts.is_leader():
+        if cache.reused:
+            log.info("Reused %d chunks of rows from the run that was stopped.", cache.reused)
+        results.write(directory, overwrite=suite.settings.overwrite)
+        cache.discard()
+    return results
+
+
+def outline_of(settings: EvalSettings, loaded: Model | Scorer | None) -> Model:
+    """The model's conventions and vocabulary, with its weights unread."""
+    return loaded.model if isinstance(loaded, Scorer) else loaded or read_model(settings.model, settings, None)
 
 
 def rounded_to(loaded: Model | Scorer | None) -> str | None:
     """The one dtype in which a model can score, if it was rounded as it loaded."""
     weights = jax.tree.leaves(loaded.params) if isinstance(loaded, Model) else []
     return "bfloat16" if any(weight.dtype == "bfloat16" for weight in weights) else None
-
-
-def examine(exam: Exam, scorer: Scorer, directory: epath.Path | None) -> Results:
-    """Every host gets the results, and the leader saves them."""
-    journal = Journal(directory, scorer)
-    results = grade(exam, scorer, journal)
-    if directory and hosts.is_leader():
-        results.save(directory)
-        journal.discard()
-    return results

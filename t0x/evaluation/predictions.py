@@ -1,4 +1,4 @@
-"""A model's choice on one row, and how scores become choices."""
+"""A model's answer on one row, and a list of them that takes little memory."""
 
 import array
 import dataclasses
@@ -6,31 +6,37 @@ import json
 import operator
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from t0x.errors import T0xError
-from t0x.evaluation.settings import Normalization
 
 _MOST_BYTES_IN_MEMORY = 4 << 20
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """A model's answer on one row under one template: a line of `predictions.jsonl`, and what a metric is given.
+
+    `predicted_text` and `target_texts` serve for ranked and generated answers alike. `choices` and `scores`, the
+    choices' summed log-likelihoods, are empty for a generated answer.
+    """
+
     dataset: str
     split: str
     template: str
     row: int
     input: str
     choices: Sequence[str]
-    scores: Sequence[float]  # Raw sums, whatever the normalisation.
+    scores: Sequence[float]
     tokens: Sequence[int]
     target: int | str | None  # An index; or the text, if the answer is generated; or None for a row with no label.
     truncated: bool
     prediction: int | str = 0
     tied: bool = False
     # Only where they apply:
+    references: Sequence[str] | None = None  # Every gold answer, if the target is not the only one.
+    credits: Sequence[float] | None = None  # For each choice, if some earn partial credit; or for the generated text.
+    final_scores: Sequence[float] | None = None  # Those by which the choices were ranked, if not `scores`.
     instruction: str | None = None
     unconditional_scores: Sequence[float] | None = None
     shots: int | None = None
@@ -38,37 +44,54 @@ class Prediction:
     letter_mass: float | None = None
     top_token_is_letter: bool | None = None
     agreement: float | None = None
-    credits: Sequence[float] | None = None  # For each choice, if not 1 for the target alone; or for the generated text.
-    unknown_tokens: int | None = None
+    lost_characters: int | None = None
+    unknown_tokens: int | None = None  # In results of formats 1 and 2, in place of `lost_characters`.
     unfinished: bool | None = None
+    details: Mapping[str, Any] | None = None  # From a user's method.
+    metrics: Mapping[str, float] | None = None  # The row's value of each metric that is a mean over rows.
 
     @property
     def predicted_text(self) -> str:
+        """The choice that won, or the generated answer."""
         return self.choices[self.prediction] if isinstance(self.prediction, int) else self.prediction
 
     @property
     def target_text(self) -> str | None:
+        """The answer that the template rendered."""
         return self.choices[self.target] if isinstance(self.target, int) else self.target
 
     @property
+    def target_texts(self) -> Sequence[str]:
+        """Every gold answer of the row. An unlabelled row has none."""
+        return self.references or (() if self.target_text is None else (self.target_text,))
+
+    @property
     def credit(self) -> float:
+        """1 for a gold answer and 0 for another, unless the dataset gives partial credit."""
         if self.credits:
             return self.credits[self.prediction if isinstance(self.prediction, int) else 0]
-        return float(self.predicted_text == self.target_text)
+        return float(self.predicted_text == self.target_text or self.predicted_text in self.target_texts)
 
     @property
     def is_correct(self) -> bool:
         return self.credit >= (max(self.credits) if self.credits and self.choices else 1)
 
-    def decided(self, normalization: Normalization) -> "Prediction":
-        """With the choice made. The first of a tie wins, as in the papers."""
-        if not self.choices:
-            return self
-        scores = [_NORMALIZATIONS[normalization](self, index) for index in range(len(self.choices))]
-        return dataclasses.replace(self, prediction=scores.index(max(scores)), tied=scores.count(max(scores)) > 1)
+    def ranked_by(self, final_scores: Sequence[float]) -> "Prediction":
+        return dataclasses.replace(self, **choose(self.scores, final_scores))
 
     def as_json(self) -> str:
         return json.dumps({name: value for name, value in vars(self).items() if value is not None or name == "target"})
+
+
+def choose(scores: Sequence[float], final_scores: Sequence[float]) -> dict[str, Any]:
+    """The fields that say which choice won. The first of a tie does, as in the papers."""
+    final = tuple(map(float, final_scores))
+    best = max(final)
+    return {
+        "prediction": final.index(best),
+        "tied": final.count(best) > 1,
+        "final_scores": None if final == tuple(scores) else final,
+    }
 
 
 class Predictions(Sequence[Prediction]):
@@ -92,7 +115,7 @@ class Predictions(Sequence[Prediction]):
         if isinstance(found := range(len(self))[index], range):
             return [self[number] for number in found]
         self._file.seek(self._ends[found])
-        return parse_prediction(self._file.readline())
+        return parse_prediction(json.loads(self._file.readline()))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and len(self) == len(other) and all(map(operator.eq, self, other))
@@ -104,20 +127,6 @@ class Predictions(Sequence[Prediction]):
         return Predictions, (list(self),)
 
 
-def parse_prediction(line: str | bytes) -> Prediction:
-    fields: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in json.loads(line).items()}
+def parse_prediction(saved: Mapping[str, Any]) -> Prediction:
+    fields: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in saved.items()}
     return Prediction(**fields)
-
-
-def _unconditional(prediction: Prediction, index: int) -> float:
-    if prediction.unconditional_scores is None:
-        raise T0xError("These predictions have no unconditional scores. Run `t0x eval --normalization unconditional`.")
-    return prediction.scores[index] - prediction.unconditional_scores[index]
-
-
-_NORMALIZATIONS: dict[str, Callable[[Prediction, int], float]] = {
-    "raw": lambda prediction, index: prediction.scores[index],
-    "token": lambda prediction, index: prediction.scores[index] / prediction.tokens[index],
-    "character": lambda prediction, index: prediction.scores[index] / len(prediction.choices[index]),
-    "unconditional": _unconditional,
-}

@@ -1,36 +1,39 @@
-"""The results of an evaluation: their table and their files."""
+"""The results of an evaluation."""
 
 import dataclasses
+import hashlib
 import html
-import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
-import numpy as np
-import tabulate
 from etils import epath
 
 from t0x.errors import T0xError, unknown_name
-from t0x.evaluation.metrics import COUNTS, DatasetResult, TaskResult, measure, summarize
-from t0x.evaluation.predictions import Prediction, Predictions, parse_prediction
-from t0x.evaluation.settings import Normalization
-
-FORMAT = 2  # Format 1 lacks only fields that have defaults.
-_SETTINGS_TO_NAME = (
-    "method",
-    "cloze",
-    "normalization",
-    "shots",
-    "fixed_shots",
-    "label_words",
-    "corruption",
-    "strong_shuffle",
-)
+from t0x.evaluation import results_dir
+from t0x.evaluation.aggregation import DatasetResult, Measured, Tally, TaskResult, summarize
+from t0x.evaluation.methods import built_in_methods
+from t0x.evaluation.metrics import ACCURACY, BUILT_IN, OTHER_FIGURES, as_metrics, distinct
+from t0x.evaluation.metrics.base import Metric
+from t0x.evaluation.predictions import Prediction, Predictions
+from t0x.evaluation.settings import EvalSettings, Normalization
+from t0x.evaluation.table import footer, results_table
+from t0x.runtime.claims import claimed
 
 
 @dataclass(frozen=True, repr=False)
 class Results:
+    """What `evaluate` returns. It prints as a table.
+
+    Attributes:
+        settings: Every setting as it was used. A method or metric appears by its name.
+        tasks: For each template and split, its counts, its `metrics`, and which `metric` is its headline.
+        datasets: For each split, the `median`, `iqr` and `mean` of the headline over its templates.
+        missing: The splits that were left out for lack of data.
+        warnings: The notes under the table.
+        predictions: A `Prediction` for each scored row.
+    """
+
     settings: dict[str, Any]
     tasks: list[TaskResult]
     datasets: list[DatasetResult]
@@ -38,12 +41,17 @@ class Results:
     warnings: list[str]
     timing: dict[str, float]
     predictions: Sequence[Prediction]
+    fingerprints: dict[str, str] = field(default_factory=dict, compare=False)  # Of what the settings only name.
 
     def __repr__(self) -> str:
-        return "\n".join([self._table("simple"), *self._notes()])
+        return "\n".join([results_table(self.tasks, self.datasets, self.missing, "simple"), *self._notes()])
 
     def _repr_html_(self) -> str:
-        return self._table("html") + "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
+        return results_table(self.tasks, self.datasets, self.missing, "html") + notes
+
+    def _notes(self) -> list[str]:
+        return [*footer(self.settings, self.datasets), *self.warnings]
 
     def to_pandas(self, table: str = "tasks") -> Any:
         """`tasks` has a row per prompt, `datasets` one per split, and `predictions` one per scored row."""
@@ -55,96 +63,119 @@ class Results:
             texts = ("predicted_text", "target_text", "is_correct")
             rows = [
                 vars(p) | {name: getattr(p, name) for name in texts[: 1 if p.target is None else 3]}
+                | {name: value for name, value in (p.metrics or {}).items() if name not in vars(p)}
                 for p in self.predictions
-            ]
+            ]  # fmt: skip
         else:
-            rows = [vars(result) | result.text_metrics | {"text_metrics": None} for result in getattr(self, table)]
-        return pandas.DataFrame(rows).dropna(axis="columns", how="all")
+            rows = [_fields(result) | result.metrics for result in getattr(self, table)]
+        return pandas.DataFrame(rows).drop(columns="metrics", errors="ignore").dropna(axis="columns", how="all")
 
-    def _table(self, form: str) -> str:
-        if not self.datasets:
-            counted = [[task.dataset, task.template, *(getattr(task, name) for name in COUNTS)] for task in self.tasks]
-            return str(tabulate.tabulate(counted, ["dataset", "template", *COUNTS], form, disable_numparse=[0, 1]))
-        figures = [vars(result) | result.text_metrics for result in self.datasets]
-        wanted = ["macro_f1"] * bool(self.settings["label_words"]) + ["strict_accuracy", "letter_mass", "ppa"]
-        wanted += dict.fromkeys(name for result in self.datasets for name in result.text_metrics)
-        metrics = [name for name in wanted if any(own.get(name) is not None for own in figures)]
-        counts = [*COUNTS, *["shots_dropped"] * bool(self.settings["shots"])]
-        rows: list[list[Any]] = []
-        for result, own in zip(self.datasets, figures, strict=True):
-            tasks = [task for task in self.tasks if (task.dataset, task.split) == (result.dataset, result.split)]
-            shown = [own.get(name) for name in ("split", "prompts", "median", "iqr", "mean", *metrics)]
-            totals = [sum(getattr(task, count) for task in tasks) for count in counts]
-            rows.append([result.dataset + "*" * result.trained_on, *shown, *totals])
-        if len(rows) > 1:
-            rows.append(["average", None, None, *np.mean([row[3:6] for row in rows], axis=0).tolist()])
-        headers = ["dataset", "split", "prompts", "median", "IQR", "mean", *metrics, *counts]
-        return str(tabulate.tabulate(rows, headers, form, floatfmt=".1f", disable_numparse=[0]))
+    def normalized(self, normalization: Normalization, metrics: Any = ()) -> "Results":
+        """The same scores, ranked under another normalisation. No model is needed.
 
-    def _notes(self) -> list[str]:
-        protocol = ", ".join(f"{name}={self.settings[name]}" for name in _SETTINGS_TO_NAME if self.settings[name])
-        what = "Accuracy in percent" if self.datasets else "Predictions for rows with no label"
-        return [f"{what}, with {protocol}.", *self.warnings]
-
-    def normalized(self, normalization: Normalization) -> "Results":
-        """The same scores, ranked under another normalisation. No model is needed."""
+        Results hold no code, so a metric of your own is measured again only if it is among `metrics`.
+        """
         if normalization not in get_args(Normalization):
             raise unknown_name("normalization", normalization, get_args(Normalization))
-        if self.settings["method"] != "rank":
+        method = built_in_methods().get(self.settings["method"])
+        if method is None or "normalization" not in method.supported_settings:
+            able = " or ".join(m.name for m in built_in_methods().values() if "normalization" in m.supported_settings)
             raise T0xError(
-                f"Normalisations are for the method rank, and these results are of {self.settings['method']}."
+                f"Normalisations are for the method {able}, and these results are of {self.settings['method']}."
             )
-        predictions = Predictions(prediction.decided(normalization) for prediction in self.predictions)
-        tasks = measure(self.tasks, predictions)
-        datasets = summarize(tasks, [result.dataset for result in self.datasets if result.trained_on])
-        settings = self.settings | {"normalization": normalization}
-        return dataclasses.replace(self, settings=settings, tasks=tasks, datasets=datasets, predictions=predictions)
+        given = as_metrics(metrics)
+        tallies = {(t.dataset, t.split, t.template): Tally(self._metrics_of(t, given)) for t in self.tasks}
+        predictions = Predictions(
+            tallies[p.dataset, p.split, p.template].add(method.rerank(p, normalization)) for p in self.predictions
+        )
+        tasks = [tallies[task.dataset, task.split, task.template].result(task) for task in self.tasks]
+        lost = {name for old, new in zip(self.tasks, tasks, strict=True) for name in old.metrics.keys() - new.metrics}
+        note = f"Not measured again, since results do not hold a metric's code: {', '.join(sorted(lost))}."
+        return dataclasses.replace(
+            self,
+            settings=self.settings | {"normalization": normalization},
+            tasks=tasks,
+            datasets=summarize(tasks, [result.dataset for result in self.datasets if result.trained_on]),
+            warnings=[*self.warnings, *[note] * bool(lost)],
+            predictions=predictions,
+            fingerprints={key: value for key, value in self.fingerprints.items() if key not in ("job", "answers")},
+        )
 
-    def save(self, directory: epath.PathLike) -> None:
-        """Writes `results.json` last, so that it never stands beside another run's predictions or half of its own."""
-        directory = epath.Path(directory).expanduser()
-        claim(directory)
-        summary = {"format": FORMAT, **vars(self)}
-        del summary["predictions"]
-        with (directory / "predictions.partial").open("w") as file:
-            file.writelines(prediction.as_json() + "\n" for prediction in self.predictions)
-        (directory / "results.partial").write_text(json.dumps(summary, indent=2, default=dataclasses.asdict) + "\n")
-        (directory / "results.json").unlink(missing_ok=True)
-        (directory / "predictions.partial").replace(directory / "predictions.jsonl")
-        (directory / "results.partial").replace(directory / "results.json")
+    def _metrics_of(self, task: TaskResult, given: Sequence[Metric]) -> list[Metric]:
+        """Those of t0x's own that the task had, and those given, with its headline still the first."""
+        named = self.settings.get("metrics") or ()
+        had = [m for m in BUILT_IN if m.name in task.metrics or (m.text_figures and m.text_figures[0] in task.metrics)]
+        had.sort(key=lambda metric: metric.name not in named)
+        saved = self.settings.get("parameters", {})
+        stemming = EvalSettings(model="", rouge_stemming=self.settings.get("rouge_stemming", False))
+        had = [type(metric)(**saved.get(metric.name, {})).with_settings(stemming) for metric in had]
+        metrics = [*(metric for metric in given if metric.name in named[:1]), ACCURACY, *had, *given]
+        return distinct(sorted(metrics, key=lambda metric: (metric.headline or metric.name) != task.metric))
+
+    def save(self, directory: epath.PathLike, overwrite: bool = False) -> None:
+        """Writes `results.json` and `predictions.jsonl`.
+
+        It replaces the results of the same evaluation, and those of another only with `overwrite`. It never replaces
+        a file that t0x did not write.
+        """
+        with claimed(directory := epath.Path(directory).expanduser()):
+            self.write(directory, overwrite)
+
+    def write(self, directory: epath.Path, overwrite: bool) -> None:
+        """`save`, for a job that already holds the folder."""
+        answers = hashlib.sha256(ascii([task.metrics for task in self.tasks]).encode()).hexdigest()[:16]
+        fingerprints = self.fingerprints | {"answers": answers}
+        # With no digest of the weights, only the figures can tell two models of one name apart.
+        compared = self.fingerprints if "weights" in self.fingerprints else fingerprints
+        results_dir.require_replaceable(directory, self.settings, compared, overwrite=overwrite)
+        summary = {name: value for name, value in vars(self).items() if name != "predictions"}
+        summary |= {name: list(map(_as_json, summary[name])) for name in ("tasks", "datasets")}
+        results_dir.write_files(directory, summary | {"fingerprints": fingerprints}, self.predictions)
 
 
-def claim(directory: epath.Path) -> None:
-    """Makes the folder. An evaluation's results in it may be replaced, but no other results.json."""
-    if (path := directory / "results.json").exists():
-        start = path.read_bytes()
-        if (
-            not all(key in start for key in (b'"format"', b'"tasks"', b'"warnings"'))
-            or b'"kind": "contamination"' in start
-        ):
-            raise T0xError(f"{path} was not written by `t0x eval`, and would be lost. Choose another output folder.")
-    directory.mkdir(parents=True, exist_ok=True)
+def _fields(result: Measured) -> dict[str, Any]:
+    """With what it is of before what was measured."""
+    shared = [own.name for own in dataclasses.fields(Measured)]
+    return dict(sorted(vars(result).items(), key=lambda item: item[0] in shared))
+
+
+def _as_json(result: Measured) -> dict[str, Any]:
+    """Each number of `metrics` is also a key of its own, or is under `text_metrics`."""
+    others = {name: value for name, value in result.metrics.items() if name not in result.text_metrics}
+    return _fields(result) | dict.fromkeys(OTHER_FIGURES) | others | {"text_metrics": result.text_metrics}
+
+
+def _from_json(kind: type[Any], saved: Mapping[str, Any]) -> Any:
+    if "metrics" not in saved:  # Before format 3, the headline was always accuracy.
+        metrics = {name: saved[name] for name in OTHER_FIGURES if saved.get(name) is not None}
+        older = {"metrics": metrics | saved.get("text_metrics", {})}
+        if kind is TaskResult:
+            older["headline_rows"] = saved["scored"] + saved["invalid"]
+        else:
+            older["metrics"] = {ACCURACY.name: saved["median"]} | older["metrics"]
+        saved = {**saved, **older}
+    result = kind(**{own.name: saved[own.name] for own in dataclasses.fields(kind) if own.name in saved})
+    _ = sum(result.metrics.values()) + sum(saved.get(name, 0) for name in ("median", "iqr", "mean"))  # All numbers.
+    return result
 
 
 def load_results(directory: epath.PathLike) -> Results:
-    """Reads what `t0x eval` wrote."""
+    """Reads what `t0x eval` wrote, in any format. It needs no method or metric of the user's."""
     directory = epath.Path(directory).expanduser()
-    if (directory / "model.json").exists() and not (directory / "results.json").exists():
-        raise T0xError(f"{directory} holds a model. Name its `results` or `eval/<step>`, or an output of `t0x eval`.")
+    summary = results_dir.read_summary(directory)
     try:
-        summary = json.loads((directory / "results.json").read_text())
-        if "kind" in summary:
-            raise T0xError(f"{directory} holds the results of `t0x {summary['kind']}`, not of `t0x eval`.")
-        if (found := summary.pop("format")) not in range(1, FORMAT + 1):
-            raise T0xError(
-                f"The results in {directory} have format {found}, and this t0x reads up to {FORMAT}. Upgrade t0x."
-            )
-        summary["tasks"] = [TaskResult(**task) for task in summary["tasks"]]
-        summary["datasets"] = [DatasetResult(**dataset) for dataset in summary["datasets"]]
-        with (directory / "predictions.jsonl").open() as file:
-            results = Results(**summary, predictions=Predictions(map(parse_prediction, filter(str.strip, file))))
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise T0xError(f"{directory} does not hold the results of `t0x eval`: {error}") from error
-    if len(results.predictions) != (scored := sum(task.scored for task in results.tasks)):
-        raise T0xError(f"{directory} has {len(results.predictions):,} predictions, but its results count {scored:,}.")
-    return results
+        tasks = [_from_json(TaskResult, task) for task in summary["tasks"]]
+        datasets = [_from_json(DatasetResult, dataset) for dataset in summary["datasets"]]
+        scored, missing, timing = sum(task.scored for task in tasks), list(summary["missing"]), summary["timing"]
+        known, _ = {(task.dataset, task.split, task.template) for task in tasks}, summary["settings"]["method"]
+    except (KeyError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise T0xError(f"{directory / results_dir.SUMMARY} is damaged: {cause}.") from error
+    read = results_dir.read_predictions(directory)
+    predictions = Predictions(p for p in read if (p.dataset, p.split, p.template) in known)
+    if len(predictions) != scored:
+        raise T0xError(f"{directory} has {len(predictions):,} predictions, but its results count {scored:,}.")
+    fingerprints = summary.get("fingerprints", {})
+    return Results(
+        summary["settings"], tasks, datasets, missing, summary["warnings"], timing, predictions, fingerprints
+    )

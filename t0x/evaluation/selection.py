@@ -1,15 +1,16 @@
-"""Which templates a method can use, of those that were asked for."""
+"""The method of an evaluation, and the templates that it can use, of those that were asked for."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from t0x.errors import T0xError
+from t0x.evaluation.methods import built_in_methods
 from t0x.evaluation.settings import EvalSettings
-from t0x.tasks.catalog import Dataset, Role
-from t0x.tasks.dataset_tasks import bare_tasks_of, format_tasks_of, original_tasks_of, ranked_tasks_of, tasks_of
+from t0x.tasks.catalog import Dataset
+from t0x.tasks.dataset_tasks import format_tasks_of, original_tasks_of, ranked_tasks_of, tasks_of
 from t0x.tasks.mixtures import MIXTURES, SELECTION_MIXTURE, Own, datasets_named, find_tasks
-from t0x.tasks.task import Task
+from t0x.tasks.task import Direction, Task
 
 
 class Selection(NamedTuple):
@@ -17,69 +18,59 @@ class Selection(NamedTuple):
     left_out: list[str]  # Templates that do not suit the method, by name and with the reason.
 
 
-def with_default_method(settings: EvalSettings, names: Sequence[str], own: Own) -> EvalSettings:
-    """LAMBADA is generated unless a method is named, because its templates' choices often lack the answer."""
-    if "method" in settings.model_fields_set or not any(name.startswith(("lambada", "last_word")) for name in names):
+def with_default_method(
+    settings: EvalSettings, names: Sequence[str], own: Own, direction: Direction = "direct"
+) -> EvalSettings:
+    """With no method named, choices are ranked in the model's `direction`, and tasks with none are generated."""
+    if settings.method:
         return settings
-    kinds = {bool(task.dataset.role & Role.LAST_WORD) for task in find_tasks(names, own=own)}
-    if len(kinds) > 1:
-        raise T0xError("LAMBADA is generated, and the other tasks are ranked. Evaluate them apart, or give --method.")
-    given = {name: getattr(settings, name) for name in settings.model_fields_set}
-    return EvalSettings.checked(given | {"method": "generate"}) if kinds.pop() else settings
+    by_method: dict[str, Task] = {}
+    for task in find_tasks(names, lambda d: ranked_tasks_of(d) or original_tasks_of(d) or tasks_of(d), own):
+        suited = (m for m in built_in_methods().values() if m.is_default_for(task, task.variant or direction))
+        by_method.setdefault(next(suited).name, task)
+    if len(by_method) > 1:
+        needs = ", and ".join(f"{task.name} needs {name}" for name, task in by_method.items())
+        raise T0xError(f"The tasks need different methods: {needs}. Evaluate them apart, or give --method.")
+    return settings.changed(method=next(iter(by_method)))
 
 
 def select_tasks(settings: EvalSettings, names: Sequence[str], own: Own) -> Selection:
-    variant = None if settings.direction == "direct" else settings.direction
-    tasks, left_out = [], []
+    settings = with_default_method(settings, names, own)
+    method, tasks, left_out = settings.method, [], []
     named = dict.fromkeys(task for name in names for task in _named(name, settings, own))
     for task in named:
-        if task.direction not in ("direct", settings.direction):
-            raise T0xError(f"{task.name} is a {task.direction} task, and the method is {settings.method}.")
-        if reason := _why_unfit(task, settings):
+        if task.direction not in ("direct", method.direction):
+            raise T0xError(f"{task.name} is a {task.direction} task, and the method is {method.name}.")
+        if reason := method.why_unfit(task):
             left_out.append(reason)
         else:
-            tasks.append(dataclasses.replace(task, variant=variant))
+            tasks.append(dataclasses.replace(task, variant=None if method.direction == "direct" else method.direction))
     for task in (task for name in names if name in own for task in tasks_of(own[name]) if task not in named):
         reason = "has no answer choices" if task in original_tasks_of(task.dataset) else "is not marked `original_task`"
         left_out += [f"The {task.template} {reason}."] * task.is_strict
     left_out = list(dict.fromkeys(left_out))  # ANLI's rounds share their templates.
     if not tasks:
-        raise T0xError("\n  ".join([f"No template suits the method {settings.method}:", *left_out]))
+        raise T0xError("\n  ".join([f"No template suits the method {method.name}:", *left_out]))
     return Selection(list(dict.fromkeys(tasks)), left_out)
 
 
 def _named(name: str, settings: EvalSettings, own: Own) -> list[Task]:
+    method = settings.method
+
     def own_format(dataset: Dataset) -> list[Task]:
-        formats = format_tasks_of(dataset) if settings.cloze or settings.method == "mcp" else []
+        formats: list[Task] = format_tasks_of(dataset) if settings.cloze else method.own_format(dataset)
         if settings.cloze and not formats:
             raise T0xError(f"--cloze uses the MCP paper's prompts, and it has none for {dataset.name}.")
         return formats
 
-    pick = _generated_tasks_of if settings.method == "generate" else ranked_tasks_of
-    tasks = find_tasks([name], lambda dataset: own_format(dataset) or pick(dataset), own)
+    tasks = find_tasks([name], lambda dataset: own_format(dataset) or method.tasks_of(dataset), own)
     if name == SELECTION_MIXTURE and settings.split is None:  # A checkpoint is never chosen on a test split.
         tasks = [task for task in tasks if task.dataset.default_split == "validation"]
     if name in MIXTURES:
         tasks = [one for task in tasks for one in own_format(task.dataset) or [task]]
     elif settings.cloze and not datasets_named(name, own):
         raise T0xError(f"--cloze chooses the prompt itself, so name a dataset and not the task {name}.")
-    if settings.method != "generate" and (open_ended := [t.name for t in tasks if not t.template.answer_choices]):
+    if method.needs_choices and (open_ended := [task.name for task in tasks if not task.template.answer_choices]):
         more = f" and {len(open_ended) - 1} more tasks have" if len(open_ended) > 1 else " has"
-        raise T0xError(
-            f"{open_ended[0]}{more} no answer choices to rank. Name a dataset or a *_score_eval mixture, or use "
-            "--method generate."
-        )
+        raise T0xError(f"{open_ended[0]}{more} no answer choices, which the method {method.name} needs.")
     return tasks
-
-
-def _generated_tasks_of(dataset: Dataset) -> list[Task]:
-    bare = bare_tasks_of(dataset) if dataset.role & Role.LAST_WORD else []
-    return [*bare, *(original_tasks_of(dataset) or tasks_of(dataset))]
-
-
-def _why_unfit(task: Task, settings: EvalSettings) -> str | None:
-    if settings.method == "flipped":
-        return task.why_not_flippable
-    if settings.method == "mcp" and task.template.choices_in_prompt:
-        return f"The {task.template} lists its choices itself."
-    return None

@@ -1,30 +1,55 @@
 """A paired bootstrap over rows, for the difference between two runs on one split."""
 
+from collections import Counter
+from collections.abc import Callable
+
 import numpy as np
 
-from t0x.reports.runs import SplitRecord
+from t0x.reports.runs import PromptRecord, SplitRecord
 
 RESAMPLES = 2000
 _CELLS_AT_ONCE = 2**22
 
-
-def outcomes(record: SplitRecord, rows: np.ndarray) -> np.ndarray:
-    """[row, prompt] for sorted `rows`: 1 if right, 0 if wrong or invalid, and NaN if the prompt does not apply."""
-    table = np.full((len(rows), len(record.prompts)), np.nan)
-    for column, prompt in enumerate(record.prompts.values()):
-        own = np.array([*prompt.rows, *prompt.invalid_rows])
-        correct = np.pad(prompt.correct, (0, len(prompt.invalid_rows)))
-        _, places, wanted = np.intersect1d(rows, own, return_indices=True)
-        table[places, column] = correct[wanted]
-    return table
+# From how often each row is drawn, [resample, row], to the headline of each prompt, [resample, prompt].
+Headlines = Callable[[np.ndarray], np.ndarray]
 
 
-def paired_differences(first: np.ndarray, second: np.ndarray, seed: int) -> np.ndarray:
-    """Second minus first, as [1 + RESAMPLES, (median, mean)]. Line 0 is for the rows as they are.
+def headlines(record: SplitRecord, rows: np.ndarray) -> Headlines | None:
+    """On the sorted `rows`. None for a user's metric that is not a mean over rows, as results hold no code."""
+    prompts = list(record.prompts.values())
+    if prompts[0].from_counts:
+        each = [_from_counts(prompt, rows) for prompt in prompts]
+        return lambda weights: np.stack([own(weights) for own in each], axis=1)
+    table = np.full((len(rows), len(prompts)), np.nan)  # It stays NaN where a prompt does not apply.
+    for column, prompt in enumerate(prompts):
+        invalid = prompt.invalid_rows
+        _, places, wanted = np.intersect1d(rows, [*prompt.rows, *invalid], return_indices=True)
+        table[places, column] = np.pad(prompt.values, (0, len(invalid)))[wanted]
+    if all(np.isnan(prompt.values).all() for prompt in prompts):
+        return None
+    values, applies = np.nan_to_num(table), np.isfinite(table).astype(float)
+    return lambda weights: (weights @ values) / (weights @ applies)
+
+
+def _from_counts(prompt: PromptRecord, rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    metric, keys = prompt.from_counts, list(dict.fromkeys(key for counts in prompt.counts for key in counts))
+    assert metric
+    _, places, wanted = np.intersect1d(rows, prompt.rows, return_indices=True)
+    table = np.array([[prompt.counts[index][key] for key in keys] for index in wanted], float).reshape(-1, len(keys))
+
+    def compute(totals: list[float]) -> float:
+        value = metric.compute(Counter(dict(zip(keys, totals, strict=True)))) if any(totals) else None
+        return metric.figures(value).get(prompt.task.metric, np.nan)
+
+    return lambda weights: np.array([compute(totals) for totals in (weights[:, places] @ table).tolist()])
+
+
+def paired_differences(first: Headlines, second: Headlines, count: int, seed: int) -> np.ndarray:
+    """Second minus first on `count` rows, as [1 + RESAMPLES, (median, mean)]. Line 0 is for the rows as they are.
 
     Every prompt of both runs gets the same resampled rows, since a row that is hard for one is hard for the others.
     """
-    count, generator = len(first), np.random.default_rng(seed)
+    generator = np.random.default_rng(seed)
 
     def differences(weights: np.ndarray) -> np.ndarray:
         return _statistics(second, weights) - _statistics(first, weights)
@@ -38,12 +63,14 @@ def paired_differences(first: np.ndarray, second: np.ndarray, seed: int) -> np.n
     return np.concatenate(parts)
 
 
-def _statistics(table: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _statistics(of: Headlines, weights: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):  # A resample may miss all the rows of a prompt, which is then left out.
-        accuracies = 100 * (weights @ np.nan_to_num(table)) / (weights @ np.isfinite(table).astype(float))
-    return np.stack([np.nanmedian(accuracies, axis=1), np.nanmean(accuracies, axis=1)], axis=1)
+        values = of(weights)
+    return np.stack([np.nanmedian(values, axis=1), np.nanmean(values, axis=1)], axis=1)
 
 
-def intervals(differences: np.ndarray) -> list[float]:
+def intervals(differences: np.ndarray) -> list[float | None]:
     """The difference and the ends of its 95% percentile interval: for the median, and then for the mean."""
-    return np.vstack([differences[0], np.percentile(differences[1:], [2.5, 97.5], axis=0)]).T.ravel().tolist()
+    if len(differences) == 1:  # There are no resamples.
+        return [cell for difference in differences[0].tolist() for cell in (difference, None, None)]
+    return np.vstack([differences[0], np.nanpercentile(differences[1:], [2.5, 97.5], axis=0)]).T.ravel().tolist()

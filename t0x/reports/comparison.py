@@ -1,4 +1,4 @@
-"""A run against the baseline: how its accuracy differs, and what else does."""
+"""A run against the baseline: how its headline metric differs, and what else does."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import pydantic_core
 
-from t0x.evaluation.settings import EvalSettings
+from t0x.evaluation.settings import FOR_LOADING, NO_EFFECT_ON_RESULTS, EvalSettings
 from t0x.reports import bootstrap
-from t0x.reports.runs import PromptRecord, Run, Split, SplitRecord, checksum
+from t0x.reports.runs import PromptRecord, RunRecord, Split, SplitRecord, checksum
 
 # Any other setting is protocol, so that a new one is never passed over in silence.
 _NOT_PROTOCOL = {
-    *"model step vocabulary mlp_activation max_distance".split(),  # The model, which is what is being compared.
-    *"tasks split limit sample skip_missing data templates own_datasets".split(),  # Rows and prompts are compared.
-    *"mesh logical_axis_rules attention batch_tokens output_dir t0x_version ppa max_orders".split(),
+    *("model", "step", *FOR_LOADING),  # The model, which is what is being compared.
+    *"tasks split limit sample skip_missing download_missing data templates own_datasets".split(),  # Compared apart.
+    *"metrics output_dir ppa max_orders".split(),  # They add numbers, and change none.
+    *NO_EFFECT_ON_RESULTS,
 }
-_SAME_INPUTS_DESPITE = {"data_dir", "data_source", "dtype", "input_eos", "normalization"}
+_SAME_INPUTS_DESPITE = {"data_dir", "data_source", "dtype", "input_eos", "normalization", "rouge_stemming"}
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
-    baseline: Run
-    run: Run
+    baseline: RunRecord
+    run: RunRecord
     settings: dict[str, tuple[Any, Any]]  # Those of the protocol that differ: the run's, and the baseline's.
     differences: list[Difference]
 
@@ -53,10 +54,10 @@ class Comparison:
                 yield f"{pair}, on {difference.split}: {'; '.join(difference.unlike.values())}."
 
 
-def compare_runs(baseline: Run, run: Run) -> Comparison:
+def compare_runs(baseline: RunRecord, run: RunRecord) -> Comparison:
     keys = [key for key in baseline.settings | run.settings if key not in _NOT_PROTOCOL]
     pairs = {key: (_setting(run, key), _setting(baseline, key)) for key in keys}
-    settings = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    settings = {key: pair for key, pair in pairs.items() if pair[0] != pair[1] and any(pair)}
     # How many shots fit depends on the model's vocabulary.
     same_wording = settings.keys() <= _SAME_INPUTS_DESPITE and not _setting(run, "shots")
     differences = [
@@ -67,7 +68,7 @@ def compare_runs(baseline: Run, run: Run) -> Comparison:
     return Comparison(baseline, run, settings, differences)
 
 
-def _setting(run: Run, key: str) -> Any:
+def _setting(run: RunRecord, key: str) -> Any:
     """Results from before a setting existed ran with its default."""
     field = EvalSettings.model_fields.get(key)
     default = field.get_default(call_default_factory=True) if field else None
@@ -77,11 +78,11 @@ def _setting(run: Run, key: str) -> Any:
 def _difference(split: Split, baseline: SplitRecord, ours: SplitRecord, same_wording: bool) -> Difference:
     our_rows, their_rows = ours.rows, baseline.rows
     rows = np.array(sorted(our_rows & their_rows))
-    twins = [(prompt, baseline.prompts[name]) for name, prompt in ours.prompts.items() if name in baseline.prompts]
+    shared = [(prompt, baseline.prompts[name]) for name, prompt in ours.prompts.items() if name in baseline.prompts]
     if len(rows) < 2:
         return Difference(split, len(rows), None, {"rows": "fewer than two rows are in both, so there is no interval"})
     # Label words change a target's text, and shuffling its place. Other data changes both.
-    if twins and not any(_agree(*twin, "targets") or _agree(*twin, "target_texts") for twin in twins):
+    if shared and not any(_agree(*pair, "targets") or _agree(*pair, "target_texts") for pair in shared):
         return Difference(split, 0, None, {"rows": "the same row numbers have other targets, so there is no interval"})
     unlike = {}
     if our_rows != their_rows:
@@ -89,16 +90,20 @@ def _difference(split: Split, baseline: SplitRecord, ours: SplitRecord, same_wor
             f"the rows differ ({len(our_rows):,} against {len(their_rows):,}), "
             f"so the difference is over the {len(rows):,} in both"
         )
-    if same_wording and not all(_agree(*twin, "inputs") for twin in twins):
+    if same_wording and not all(_agree(*pair, "inputs") for pair in shared):
         unlike["inputs"] = "the inputs differ, so the interval holds only if the templates changed and not the data"
     if ours.prompts.keys() != baseline.prompts.keys():
         unlike["prompts"] = (
-            f"the prompts differ ({len(ours.prompts)} against {len(baseline.prompts)}, {len(twins)} in both), "
+            f"the prompts differ ({len(ours.prompts)} against {len(baseline.prompts)}, {len(shared)} in both), "
             "and each run is measured over its own"
         )
-    tables = bootstrap.outcomes(baseline, rows), bootstrap.outcomes(ours, rows)
+    first, second = bootstrap.headlines(baseline, rows), bootstrap.headlines(ours, rows)
+    if first is None or second is None:
+        whole = np.array([[ours.result.median - baseline.result.median, ours.result.mean - baseline.result.mean]])
+        unlike["metric"] = f"{split.metric} is not a mean over rows, so there is no interval"
+        return Difference(split, len(rows), None if "rows" in unlike else whole, unlike)
     # A seed for each split keeps the splits independent, and each unchanged by what else is in the report.
-    return Difference(split, len(rows), bootstrap.paired_differences(*tables, seed=checksum(split)), unlike)
+    return Difference(split, len(rows), bootstrap.paired_differences(first, second, len(rows), checksum(split)), unlike)
 
 
 def _agree(one: PromptRecord, other: PromptRecord, checksums: str) -> bool:

@@ -3,7 +3,7 @@
 import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import matplotlib
 import numpy as np
@@ -14,10 +14,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.text import Text
 
+from t0x.evaluation.metrics import ACCURACY, OTHER_FIGURES, TEXT_FIGURES
 from t0x.reports.formats import one_line
 from t0x.reports.published import Series, published_beside
-from t0x.reports.runs import Run, Split, SplitRecord, records_by_split
-from t0x.reports.tables import measure
+from t0x.reports.runs import RunRecord, Split, SplitRecord, records_by_split
 
 _PAGE_INCHES, _COLUMN_INCHES = 7.0, 3.4
 _POINTS = 7.5
@@ -52,7 +52,7 @@ def render(figure: Figure, kind: str, dpi: int = 250) -> bytes:
     return file.getvalue()
 
 
-def dot_figure(runs: list[Run], footnote: str) -> Figure:
+def dot_figure(runs: list[RunRecord], footnote: str) -> Figure:
     by_split, colours = records_by_split(runs), _colours(runs)
     lines = math.ceil(len(by_split) / 4)
     columns = math.ceil(len(by_split) / lines)
@@ -66,26 +66,28 @@ def dot_figure(runs: list[Run], footnote: str) -> Figure:
         published = published_beside(split, records.values())
         marks, right = _draw_published(axes, len(runs), published)
         legend |= marks
-        axes.set(xlim=(-0.6, right), ylim=(-3, 103), xticks=[], yticks=range(0, 101, 20))
+        axes.set(xlim=(-0.6, right), xticks=[])
+        if is_percent := split.metric in (*OTHER_FIGURES, *TEXT_FIGURES):  # A user's metric may have any range.
+            axes.set(ylim=(-3, 103), yticks=range(0, 101, 20))
         sizes = "/".join(dict.fromkeys(f"{len(record.rows):,}" for record in records.values()))
         axes.set_title(f"{_title(split, list(by_split), 17)} (n={sizes})", fontsize=_POINTS + 1, pad=3)
-        axes.tick_params(labelleft=number % columns == 0)
+        axes.tick_params(labelleft=number % columns == 0 or not is_percent)
         if number % columns == 0:
-            axes.set_ylabel(f"{measure(runs)} (%)", fontsize=_POINTS)
+            axes.set_ylabel(_axis_label(by_split), fontsize=_POINTS)
     key = "A dot is a prompt, a bar the median, and a band the interquartile range."
     key += " † Published." * any("†" in label for label in legend)
     return _finished(figure, colours, legend, f"{key} {footnote}")
 
 
 def _draw_prompts(axes: Axes, place: int, record: SplitRecord, colour: str) -> dict[str, Artist]:
-    accuracies = np.array(record.accuracies)
-    lower, median, upper = np.percentile(accuracies, [25, 50, 75])
+    values = np.array(record.headlines)
+    lower, median, upper = np.percentile(values, [25, 50, 75])
     axes.fill_between([place - 0.42, place + 0.42], lower, upper, color=colour, alpha=0.25, linewidth=0)
-    # Spread evenly and not at random, so that equal accuracies stay apart.
-    places = place + np.linspace(-0.36, 0.36, len(accuracies) + 2)[1:-1]
+    # Spread evenly and not at random, so that equal values stay apart.
+    places = place + np.linspace(-0.36, 0.36, len(values) + 2)[1:-1]
     constant = [bool(prompt.constant) for prompt in record.prompts.values()]
     faces = ["white" if is_constant else colour for is_constant in constant]
-    axes.scatter(places, accuracies, s=6, facecolors=faces, edgecolors=colour, linewidths=0.6, zorder=3)
+    axes.scatter(places, values, s=6, facecolors=faces, edgecolors=colour, linewidths=0.6, zorder=3)
     bar = _bar_colour(record, colour)
     axes.hlines(median, place - 0.42, place + 0.42, color=bar, linewidth=0.8, zorder=4)
     if record.result.trained_on:
@@ -110,7 +112,7 @@ def _draw_published(axes: Axes, runs: int, published: dict[Series, float]) -> tu
     return marks, runs - 0.4 + (len(published) + 1) * step
 
 
-def box_figure(runs: list[Run], footnote: str) -> Figure:
+def box_figure(runs: list[RunRecord], footnote: str) -> Figure:
     by_split, colours = records_by_split(runs), _colours(runs)
     splits = list(by_split)
     long_names = any(split.dataset not in _SHORT_NAMES for split in splits)
@@ -129,14 +131,14 @@ def box_figure(runs: list[Run], footnote: str) -> Figure:
                 axes.axvline(centre - 0.5, color="#dddddd", linewidth=0.5)
         axes.set_xticks(range(len(own)), [_title(split, splits, 16 if long_names else 10) for split in own])
         axes.set_xlim(-0.5, columns - 0.5)
-        axes.set_ylabel(f"{measure(runs)} (%)", fontsize=_POINTS)
+        axes.set_ylabel(_axis_label(splits), fontsize=_POINTS)
     key = "A box spans the quartiles over prompts, a bar is the median, and whiskers reach the best and worst prompts."
     return _finished(figure, colours, {}, f"{key} {footnote}")
 
 
 def _draw_box(axes: Axes, place: float, width: float, record: SplitRecord, colour: str) -> None:
     """Not `Axes.boxplot`, which loads pyplot and so chooses a backend."""
-    worst, lower, median, upper, best = np.percentile(record.accuracies, [0, 25, 50, 75, 100])
+    worst, lower, median, upper, best = np.percentile(record.headlines, [0, 25, 50, 75, 100])
     left, right = place - width / 2, place + width / 2
     axes.plot([place, place], [worst, best], marker="_", markersize=3, markeredgewidth=0.6, linewidth=0.6, color=_GREY)
     axes.fill_between([left, right], lower, upper, color=colour, linewidth=0.6, zorder=3)
@@ -145,12 +147,17 @@ def _draw_box(axes: Axes, place: float, width: float, record: SplitRecord, colou
         axes.text(place, best, "*", horizontalalignment="center", fontsize=_POINTS + 1)
 
 
+def _axis_label(splits: Iterable[Split]) -> str:
+    first, *others = dict.fromkeys(split.metric for split in splits)
+    return "Each dataset's metric" if others else "Accuracy (%)" if first == ACCURACY.name else first
+
+
 def _bar_colour(record: SplitRecord, colour: str) -> str:
     """With no spread, as for a single prompt, a black bar would hide which run it is."""
     return "black" if record.result.iqr else colour
 
 
-def _colours(runs: list[Run]) -> dict[str, str]:
+def _colours(runs: list[RunRecord]) -> dict[str, str]:
     many = map(matplotlib.colors.to_hex, matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(runs))))
     return dict(zip((run.name for run in runs), _COLOURS if len(runs) <= len(_COLOURS) else many, strict=False))
 
@@ -163,6 +170,7 @@ def _title(split: Split, splits: Sequence[Split], width: int) -> str:
         title += f" {split.split.removeprefix('dev_').upper()}"
     elif sum(other.dataset == split.dataset for other in splits) > 1:
         title += f" {split.split}"
+    title += f" {split.metric}" * any(other.metric != split.metric for other in splits)
     return textwrap.fill(one_line(title), width).replace("/ ", "/")
 
 

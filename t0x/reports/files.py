@@ -5,15 +5,13 @@ import hashlib
 from etils import epath
 
 from t0x.errors import T0xError
+from t0x.runtime.files import write_whole
 
 _MANIFEST = ".t0x-report"
 
 
 def write_files(directory: epath.Path, files: dict[str, bytes]) -> None:
     """Replaces an earlier report, which is known by its checksums: a file edited since then is the user's."""
-    if directory.exists() and not directory.is_dir():
-        raise T0xError(f"{directory} is a file. Name a folder for the report.")
-    directory.mkdir(parents=True, exist_ok=True)
     manifest = directory / _MANIFEST
     earlier = manifest.read_bytes().decode(errors="replace").splitlines() if manifest.exists() else []
     listed = {line.partition("  ")[2] for line in earlier}
@@ -28,9 +26,9 @@ def write_files(directory: epath.Path, files: dict[str, bytes]) -> None:
     # In this order, whatever an interruption leaves is still listed.
     for path in ours:
         path.unlink()
-    manifest.write_text("".join(_line(name, content) + "\n" for name, content in files.items()))
+    write_whole(manifest, "".join(_line(name, content) + "\n" for name, content in files.items()))
     for name, content in files.items():
-        (directory / name).write_bytes(content)
+        write_whole(directory / name, content)
 
 
 def _line(name: str, content: bytes) -> str:

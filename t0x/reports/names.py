@@ -8,10 +8,10 @@ from etils import epath
 
 from t0x.evaluation.results import Results
 
-Source: TypeAlias = Results | epath.PathLike
+ResultsOrFolder: TypeAlias = Results | epath.PathLike
 
 
-def default_names(sources: Sequence[Source]) -> list[str]:
+def default_names(sources: Sequence[ResultsOrFolder]) -> list[str]:
     """The shortest that tell the runs apart."""
     options = [_options(source) for source in sources]
     for level in range(max(map(len, options))):
@@ -21,7 +21,7 @@ def default_names(sources: Sequence[Source]) -> list[str]:
     return [f"{own[0]} ({number})" for number, own in enumerate(options, 1)]
 
 
-def _options(source: Source) -> list[str]:
+def _options(source: ResultsOrFolder) -> list[str]:
     if not isinstance(source, Results):
         return _endings(os.path.abspath(source))
     models = _endings(str(source.settings.get("model", "run")))

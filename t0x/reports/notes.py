@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from t0x.reports.comparison import Comparison
 from t0x.reports.published import PUBLISHED, published_beside
-from t0x.reports.runs import Run, records_by_split
+from t0x.reports.runs import RunRecord, records_by_split
 
 
-def notes(runs: list[Run], comparisons: list[Comparison]) -> Iterator[str]:
+def notes(runs: list[RunRecord], comparisons: list[Comparison]) -> Iterator[str]:
     for comparison in comparisons:
         yield from comparison.notes()
     owners = defaultdict(list)  # Runs on the same data tend to have the same warnings.
@@ -26,7 +26,7 @@ def notes(runs: list[Run], comparisons: list[Comparison]) -> Iterator[str]:
         yield f"Published figures are not shown where a run's rows are not the whole split: {', '.join(partial)}."
 
 
-def _constant(run: Run) -> Iterator[str]:
+def _constant(run: RunRecord) -> Iterator[str]:
     counts = [
         f"{count} of {len(record.prompts)} on {split}"
         for split, record in run.splits.items()
@@ -36,7 +36,7 @@ def _constant(run: Run) -> Iterator[str]:
         yield f"Prompts whose predictions are constant: {', '.join(counts)}."
 
 
-def footnote(runs: list[Run], comparisons: list[Comparison]) -> str:
+def footnote(runs: list[RunRecord], comparisons: list[Comparison]) -> str:
     """The least of it, for a figure, which may travel alone."""
     unlike = dict.fromkeys(name for comparison in comparisons for name in comparison.unlike)
     trained = any(record.result.trained_on for run in runs for record in run.splits.values())

@@ -6,7 +6,7 @@ import functools
 import jinja2
 
 from t0x.reports.formats import Table
-from t0x.reports.runs import ERRORS_KEPT, Run, records_by_split
+from t0x.reports.runs import ERRORS_KEPT, RunRecord, records_by_split
 
 _ERRORS_ON_PAGE = 5000
 _LONGEST_TEXT = 1200
@@ -16,7 +16,7 @@ def render_summary(tables: dict[str, Table], notes: list[str]) -> str:
     return _templates().get_template("summary.html").render(tables=tables, notes=notes, images={})
 
 
-def render_page(runs: list[Run], tables: dict[str, Table], notes: list[str], images: dict[str, bytes]) -> str:
+def render_page(runs: list[RunRecord], tables: dict[str, Table], notes: list[str], images: dict[str, bytes]) -> str:
     """`images` are PNG files, by their description."""
     prompts = sum(len(record.prompts) for run in runs for record in run.splits.values())
     return (

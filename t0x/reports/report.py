@@ -13,10 +13,11 @@ from t0x.reports import figures, page
 from t0x.reports.comparison import compare_runs
 from t0x.reports.files import write_files
 from t0x.reports.formats import Table, markdown_text, one_line
-from t0x.reports.names import Source, default_names
+from t0x.reports.names import ResultsOrFolder, default_names
 from t0x.reports.notes import footnote, notes
-from t0x.reports.runs import Run, read_run
+from t0x.reports.runs import RunRecord, read_run
 from t0x.reports.tables import make_tables
+from t0x.runtime.claims import claimed
 
 if TYPE_CHECKING:
     import pandas
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 class Report:
     """Prints as tables, with the notes that qualify them. `compare` makes one."""
 
-    def __init__(self, runs: list[Run]) -> None:
+    def __init__(self, runs: list[RunRecord]) -> None:
         comparisons = [compare_runs(runs[0], run) for run in runs[1:]]
         self._runs = runs
         self._footnote = footnote(runs, comparisons)
@@ -43,7 +44,9 @@ class Report:
         return page.render_summary(self._summary, self.notes)
 
     def to_pandas(self, table: str = "datasets") -> "pandas.DataFrame":
-        """`datasets`, `prompts` or `accuracy`; or, where they apply, `differences`, `published` or `generation`."""
+        """`datasets`, `prompts` or `accuracy`; or, where they apply, `differences`, `published`, `generation` or
+        `metrics`.
+        """
         import pandas
 
         if table not in self._tables:
@@ -60,6 +63,14 @@ class Report:
 
     def save(self, directory: epath.PathLike) -> epath.Path:
         """Writes the page, the figures and the tables, and returns the page's path."""
+        directory = epath.Path(directory).expanduser()
+        if directory.exists() and not directory.is_dir():
+            raise T0xError(f"{directory} is a file. Name a folder for the report.")
+        with claimed(directory):
+            write_files(directory, self._files())
+        return directory / "report.html"
+
+    def _files(self) -> dict[str, bytes]:
         drawn = {"dots": self.dot_figure(), "boxes": self.box_figure()}
         files = {f"{name}.{kind}": figures.render(drawn[name], kind) for name in drawn for kind in ("png", "pdf")}
         images = {"A dot for each prompt": files["dots.png"], "Box plots over prompts": files["boxes.png"]}
@@ -70,18 +81,19 @@ class Report:
         }
         for name, table in self._tables.items():
             texts |= {f"{name}.csv": table.csv(), f"{name}.tex": table.latex(self.notes)}
-        directory = epath.Path(directory).expanduser()
-        write_files(directory, files | {name: text.encode(errors="replace") for name, text in texts.items()})
-        return directory / "report.html"
+        return files | {name: text.encode(errors="replace") for name, text in texts.items()}
 
 
-def compare(*results: Source | Sequence[Source] | Mapping[str, Source], names: Sequence[str] | None = None) -> Report:
+def compare(
+    *results: ResultsOrFolder | Sequence[ResultsOrFolder] | Mapping[str, ResultsOrFolder],
+    names: Sequence[str] | None = None,
+) -> Report:
     """Reports on `Results` or their folders, given one by one, as a list, or as a dict by name.
 
     The first is the baseline, from which the others' differences are taken.
     """
     given = results[0] if len(results) == 1 and isinstance(results[0], Mapping | list | tuple) else results
-    sources: list[Source] = []
+    sources: list[ResultsOrFolder] = []
     for source in given.values() if isinstance(given, Mapping) else given:
         if not isinstance(source, Results | str | os.PathLike):
             raise T0xError(f"A report is made from results or their folders, not from {type(source).__name__}.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from etils import epath
 
 from t0x.checkpoints.model_dir import read_log
 from t0x.errors import unknown_name
+from t0x.evaluation.metrics import ACCURACY
 from t0x.evaluation.results import Results
 from t0x.tasks.catalog import Role, find_dataset
 
@@ -58,7 +60,8 @@ class TrainingSummary:
     def _label(self, figure: str) -> str:
         if figure == "loss":
             return "validation loss per token"
-        dataset = find_dataset(figure.rpartition(" ")[0])
+        name, metric = re.fullmatch(r"(.*?)(?: \(([^()]*)\))?", figure, re.DOTALL).groups(ACCURACY.name)  # type: ignore[union-attr]
+        dataset, label = find_dataset(name.rpartition(" ")[0]), f"{name}, median {metric}"
         if dataset.name not in self.trained_on:
-            return f"{figure}, median accuracy"
-        return f"{figure}, median accuracy ({'HELD OUT, BUT ' * bool(dataset.role & Role.HELD_OUT)}trained on)"
+            return label
+        return f"{label} ({'HELD OUT, BUT ' * bool(dataset.role & Role.HELD_OUT)}trained on)"

@@ -1,5 +1,6 @@
 """Evaluation during training and after it, and the score by which a checkpoint is chosen."""
 
+import dataclasses
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -8,10 +9,15 @@ from etils import epath
 
 from t0x.checkpoints.loading import layout_of, read_model
 from t0x.checkpoints.model_dir import CHECKPOINTS
-from t0x.evaluation.evaluate import examine
-from t0x.evaluation.exam import prepare_exam
+from t0x.errors import T0xError
+from t0x.evaluation.aggregation import DatasetResult
+from t0x.evaluation.evaluate import evaluate_into
+from t0x.evaluation.metrics import ACCURACY
+from t0x.evaluation.queries import check_rows
 from t0x.evaluation.results import Results
+from t0x.evaluation.results_dir import require_replaceable
 from t0x.evaluation.settings import EvalSettings
+from t0x.evaluation.suite import Suite, open_suite
 from t0x.models.model import Model
 from t0x.runtime import hosts
 from t0x.scoring.request import Request
@@ -19,40 +25,56 @@ from t0x.scoring.scorer import Scorer
 from t0x.settings import Settings
 from t0x.tasks.catalog import Role, find_dataset
 from t0x.tasks.splits import Source
+from t0x.tasks.task import Direction
 from t0x.training.pipeline.examples import Example
 from t0x.training.settings import TrainSettings
 
+_JOB = "train"  # Marks the results that a run may replace: they lie in its own directory, and it wrote them.
+
 
 def evaluations(settings: TrainSettings) -> list[EvalSettings | None]:
-    """The periodic one and the final one, where the run has them."""
-    shared: dict[str, Any] = {
-        **{name: getattr(settings, name) for name in Settings.model_fields},
-        "model": settings.model_dir,
-        **({} if settings.is_default("eval_method") else {"method": settings.eval_method}),  # LAMBADA has its own.
-    }
-    lengths = settings.task_feature_lengths
-    if settings.eval_method == "channel" and lengths.inputs > lengths.targets:  # The prompt needs the longer one.
-        shared["task_feature_lengths"] = lengths.swapped()
+    """The periodic one and the final one, where the run has them.
+
+    They keep the default seed, so their rows are those of a plain `t0x eval --sample N`, whatever the run's seed.
+    """
+    shared: dict[str, Any] = {name: getattr(settings, name) for name in Settings.model_fields}
+    del shared["random_seed"], shared["profile_dir"]
+    shared |= {"model": settings.model_dir, "method": settings.eval_method, "metrics": settings.eval_metrics}
     periodic = settings.eval_tasks if settings.eval_period else None
+    if settings.eval_metrics and not (periodic or settings.final_eval_tasks):
+        raise T0xError("EVAL_METRICS needs EVAL_TASKS with an EVAL_PERIOD, or FINAL_EVAL_TASKS.")
     return [
         EvalSettings.checked(shared | {"tasks": tasks, "sample": sample}) if tasks else None
         for tasks, sample in ((periodic, settings.eval_sample), (settings.final_eval_tasks, settings.final_eval_sample))
     ]
 
 
-class Validator:
-    """The same seeded rows every time, so that steps can be compared."""
+def figure_name(result: DatasetResult) -> str:
+    """Its key in `validation.jsonl`."""
+    return f"{result.dataset} {result.split}" + f" ({result.metric})" * (result.metric != ACCURACY.name)
 
-    def __init__(self, settings: TrainSettings, source: Source, training_sets: Sequence[str]) -> None:
+
+class Validator:
+    """The same seeded rows every time, so that steps can be compared. `direction` is the one that the run trains in."""
+
+    def __init__(
+        self, settings: TrainSettings, source: Source, training_sets: Sequence[str], direction: Direction = "direct"
+    ) -> None:
         self._settings, self._training_sets = settings, training_sets
         self._directory = epath.Path(settings.model_dir).expanduser()
-        self._exam, self._final_exam = (prepare_exam(own, source) if own else None for own in evaluations(settings))
-        for exam in filter(None, (self._exam, self._final_exam)):
-            exam.check(None)
+        self._periodic, self._final = (own and _open(own, source, direction) for own in evaluations(settings))
         self._scorer: Scorer | None = None
+        self.check(None)
+        if self._final and hosts.is_leader():  # Found out now, and not when the run has ended.
+            require_replaceable(self._directory / "results", {}, {"job": _JOB}, overwrite=False)
+
+    def check(self, model: Model | None) -> None:
+        """Raises what is wrong with the rows, and with their tokens if there is a model. It needs no weights."""
+        for suite in filter(None, (self._periodic, self._final)):
+            check_rows(suite, model and model.encoding(suite.settings))
 
     def run(self, model: Model, examples: Sequence[Example], is_candidate: bool) -> dict[str, Any]:
-        """The loss per target token, and each dataset's median accuracy. Full results go to `eval/<step>`."""
+        """The loss per target token, and the median of each dataset's own metric. Full results go to `eval/<step>`."""
         scorer = self._scorer_of(model)
         figures: dict[str, Any] = {}
         selection: tuple[float, str] | None = None
@@ -60,9 +82,9 @@ class Validator:
             scores = [score for (score,) in scorer.score([Request(e.inputs, [e.targets]) for e in examples])]
             figures["loss"] = -sum(score.log_likelihood for score in scores) / sum(score.tokens for score in scores)
             selection = -figures["loss"], f"negated loss on {len(examples)} validation examples"
-        if self._exam:
-            results = examine(self._exam, scorer, self._directory / "eval" / str(model.step))
-            figures |= {f"{result.dataset} {result.split}": result.median for result in results.datasets}
+        if self._periodic:
+            results = evaluate_into(self._directory / "eval" / str(model.step), self._periodic, scorer, _JOB)
+            figures |= {figure_name(result): result.median for result in results.datasets}
             selection = self._selection(results) or selection
         scorer.release()
         if selection and is_candidate:
@@ -70,10 +92,10 @@ class Validator:
         return dict(hosts.from_leader(figures))  # So that all hosts decide alike whether to save.
 
     def finish(self, directory: epath.Path, step: int) -> Results | None:
-        if self._final_exam is None:
+        if self._final is None:
             return None
         model = read_model(directory / CHECKPOINTS / str(step), self._settings, layout_of(self._settings))
-        return examine(self._final_exam, self._scorer_of(model), directory / "results")
+        return evaluate_into(directory / "results", self._final, self._scorer_of(model), _JOB)
 
     def _scorer_of(self, model: Model) -> Scorer:
         self._scorer = self._scorer or Scorer(model, self._settings.dtype, attention=self._settings.attention)
@@ -89,8 +111,18 @@ class Validator:
             and result.split == "validation"
             and not find_dataset(result.dataset).role & Role.HELD_OUT
         ]
+        if not usable:
+            return None
         names = ", ".join(f"{result.dataset} ({result.prompts} prompts)" for result in usable)
-        basis = (
-            f"mean of median accuracies by {results.settings['method']} on {self._settings.eval_sample} rows of {names}"
-        )
-        return (statistics.fmean(result.median for result in usable), basis) if usable else None
+        metrics = dict.fromkeys("negated " * (not result.higher_is_better) + result.metric for result in usable)
+        what = "accuracies" if list(metrics) == [ACCURACY.name] else " and ".join(metrics)
+        basis = f"mean of median {what} by {results.settings['method']} on {self._settings.eval_sample} rows of {names}"
+        # Only steps with the same basis compete, and a run that 0.3.0 began drew other rows unless its seed was 0.
+        basis += ", drawn with seed 0" * bool(self._settings.random_seed)
+        return statistics.fmean(r.median if r.higher_is_better else -r.median for r in usable), basis
+
+
+def _open(settings: EvalSettings, source: Source, direction: Direction) -> Suite:
+    suite = open_suite(settings, source, direction)
+    lengths = suite.settings.method.lengths(settings.task_feature_lengths)
+    return dataclasses.replace(suite, settings=suite.settings.changed(task_feature_lengths=lengths))

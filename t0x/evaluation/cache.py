@@ -1,10 +1,9 @@
-"""A model's answers so far, kept on disk so that a killed evaluation can continue.
+"""A model's outputs so far, kept on disk so that a killed evaluation can continue.
 
 Each file is named by a hash of the weights and of the very tokens that were asked. So whatever changes an answer, be it
 a template, a row or a setting, also changes the name, and nothing stale can be found.
 """
 
-import functools
 import hashlib
 import json
 from collections.abc import Callable
@@ -14,20 +13,21 @@ import jax
 import jax.numpy as jnp
 from etils import epath
 
-import t0x
+from t0x.models.model import Model
 from t0x.runtime import hosts
-from t0x.scoring.scorer import Scorer
+from t0x.runtime.files import write_whole
 
 FOLDER = "unfinished"
 
 
-class Journal:
-    def __init__(self, output_dir: epath.Path | None, scorer: Scorer) -> None:
-        self._folder, self._scorer = output_dir and output_dir / FOLDER, scorer
+class OutputCache:
+    def __init__(self, output_dir: epath.Path | None = None, model_key: Any = None) -> None:
+        """`model_key` is JSON that changes with whatever in the model could change its outputs."""
+        self._folder, self._model_key = output_dir and output_dir / FOLDER, model_key
         self._has_files = bool(hosts.from_leader(self._folder is not None and self._folder.exists()))
-        self.reused = 0  # Of the parts that were asked for.
+        self.reused = 0  # Of the chunks that were asked for.
 
-    def answer(self, asked: Any, compute: Callable[[], Any], is_last: bool) -> Any:
+    def get(self, asked: Any, compute: Callable[[], Any], is_last: bool) -> Any:
         """`compute()`, or what it gave for `asked` before. Both are JSON."""
         if self._folder is None or (is_last and not self._has_files):
             return compute()
@@ -35,11 +35,10 @@ class Journal:
         if self._has_files and (kept := hosts.from_leader(_read(path) if hosts.is_leader() else None)) is not None:
             self.reused += 1
             return kept
-        answers = compute()
+        outputs = compute()
         if hosts.is_leader():
-            self._folder.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(answers))
-        return answers
+            write_whole(path, json.dumps(outputs))
+        return outputs
 
     def discard(self) -> None:
         if self._folder and self._folder.exists():
@@ -48,18 +47,17 @@ class Journal:
             if self._folder.exists() and not any(self._folder.iterdir()):
                 self._folder.rmdir()
 
-    @functools.cached_property
-    def _model_key(self) -> list[Any]:
-        model = self._scorer.model
-        weights = [model.layout.to_host(_digest(weight)).tolist() for weight in jax.tree.leaves(model.params)]
-        return [t0x.__version__, self._scorer.dtype, repr(model.config), weights]
-
 
 def _read(path: epath.Path) -> Any:
     try:
         return json.loads(path.read_text())
-    except (FileNotFoundError, ValueError):  # Never written, or cut short by the kill.
+    except (FileNotFoundError, ValueError):  # Never written, or damaged.
         return None
+
+
+def digest(model: Model) -> str:
+    weights = [model.layout.to_host(_digest(weight)).tolist() for weight in jax.tree.leaves(model.params)]
+    return hashlib.sha256(json.dumps(weights).encode()).hexdigest()
 
 
 @jax.jit

@@ -1,0 +1,59 @@
+"""Examples turned into tokens by the method."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from t0x.errors import T0xError
+from t0x.evaluation.examples import EvalExample, Skipped, examples_of
+from t0x.evaluation.methods.base import Query
+from t0x.evaluation.suite import Suite
+from t0x.tasks.questions import Invalid
+from t0x.tokens.encoding import Encoding
+
+
+class Asked(NamedTuple):
+    task_number: int  # In the suite.
+    example: EvalExample
+    query: Query
+
+    @property
+    def is_truncated(self) -> bool:
+        prompts = self.example.prompt, *self.example.shots
+        return any(prompt.cut_a_field for prompt in prompts) or any(pair.truncated for pair in self.query.pairs)
+
+
+def query_for(example: EvalExample, encoding: Encoding) -> Query:
+    method = example.settings.method
+    try:
+        query: Query = method.query(example, encoding, example.settings)
+    except T0xError as error:
+        raise example.split.fault(example.row, error) from error
+    if not isinstance(query, Query) or len(query.pairs) < (1 if query.max_tokens else max(1, len(example.choices))):
+        raise T0xError(f"The method {method.name} must return a t0x.Query with a pair for each choice.")
+    return query
+
+
+def check_rows(suite: Suite, encoding: Encoding | None) -> None:
+    """Raises what can be found before the weights load: in each task's first example, and in all of a user's rows."""
+    has_example, first_fault = False, None
+    for task in suite.tasks:
+        is_first = True
+        for example in examples_of(task, encoding, suite.settings):
+            if isinstance(example, Invalid):
+                if task.task.is_strict:
+                    raise task.split.fault(*example)
+                first_fault = first_fault or task.split.fault(*example)
+            elif not isinstance(example, Skipped):
+                if encoding and is_first:
+                    query_for(example, encoding)
+                has_example, is_first = True, False
+                if not (task.task.is_strict and encoding):
+                    break
+    if not has_example:
+        names = dict.fromkeys(f"{one.task.template.name!r} to {one.task.dataset.name}" for one in suite.tasks)
+        cause = first_fault or f"The templates apply to none of the rows: {', '.join(names)}."
+        raise T0xError(f"No row can be scored. {cause}")
+
+
+def make_queries(examples: Iterable[tuple[int, EvalExample]], encoding: Encoding) -> Iterator[Asked]:
+    return (Asked(number, example, query_for(example, encoding)) for number, example in examples)
