@@ -211,7 +211,7 @@ def test_a_template_with_no_choices_is_previewed_as_generated(post):
 
 def test_the_model_is_loaded_once_and_only_when_tried(post, tiny_t5, monkeypatch):
     loads = []
-    monkeypatch.setattr(editor_model, "load_model", lambda name, **_: loads.append(name) or tiny_t5)
+    monkeypatch.setattr(editor_model, "read_model", lambda name, *_: loads.append(name) or tiny_t5)
     post("/preview")
     assert "out of range" in post("/try", edited(answer_choices="bad"))["error"]
     assert not loads
