@@ -7,9 +7,15 @@ from typing import Any
 import seqio
 
 from seqio_tasks import metrics
-from seqio_tasks.preprocessors import NEGATIVE, shorten_instances, space_out_sentinels, trim_and_append_eos
+from seqio_tasks.preprocessors import (
+    NEGATIVE,
+    control_tokens,
+    shorten_instances,
+    space_out_sentinels,
+    tokenize_escaped,
+    trim_and_append_eos,
+)
 from seqio_tasks.source import PromptSource, RankSource, current_source
-from t0x.evaluation.text_metrics import text_metrics
 from t0x.prompts.flipping import SENTINELS
 from t0x.prompts.p3 import p3
 from t0x.settings import FeatureLengths
@@ -29,7 +35,11 @@ class CatalogTask(seqio.Task):
         if self.source.task.is_strict:
             lengths = {name: size for name in ("inputs", "targets") if (size := (sequence_length or {}).get(name))}
             self.source.encoding = (
-                T5Encoding(Vocabulary(vocabulary().sp_model), FeatureLengths(**lengths)) if lengths else None
+                T5Encoding(
+                    Vocabulary(vocabulary().sp_model), FeatureLengths(**lengths), control_tokens=control_tokens()
+                )
+                if lengths
+                else None
             )
         return super().get_dataset(sequence_length, *arguments, **options | {"try_in_mem_cache": False})
 
@@ -93,6 +103,7 @@ def _register_task(task: Task) -> None:
     steps = [
         space_out_sentinels,
         seqio.preprocessors.tokenize,
+        tokenize_escaped,
         seqio.CacheDatasetPlaceholder(required=False),
         *[shorten_instances] * (task.direction == "flipped"),
     ]
@@ -101,8 +112,8 @@ def _register_task(task: Task) -> None:
         seqio.TaskRegistry.add, task_cls=CatalogTask, preprocessors=[*steps, seqio.preprocessors.append_eos_after_trim]
     )
     add_task = functools.partial(add, preprocessors=[*steps, trim_and_append_eos]) if negatives else add
-    generation = text_metrics(task.template.metrics) if task.direction == "direct" else []
-    add_task(task.name, PromptSource(task), features | negatives, postprocess_fn=metrics.strip, metric_fns=generation)
+    generation = metrics.for_generation(task.template) if task.direction == "direct" else []
+    add_task(task.name, PromptSource(task), features | negatives, postprocess_fn=metrics.as_text, metric_fns=generation)
     if task.template.answer_choices and task.variant != "direct":
         twin, ranking = task.name + SCORE_EVAL, [metrics.rank_classification]
         add(twin, RankSource(task), features, postprocess_fn=metrics.as_candidate, metric_fns=ranking)

@@ -14,6 +14,7 @@ from t0x.evaluation.settings import EvalSettings
 from t0x.models.t5 import T5
 from t0x.prompts.flipping import CannotFlipError, flip
 from t0x.prompts.template import Prompt, Template
+from t0x.prompts.text import composed
 from t0x.prompts.variations import swap_labels
 from t0x.settings import FeatureLengths
 from t0x.sources.rows import Rows
@@ -152,7 +153,9 @@ def test_the_wrong_label_is_uniform_and_drawn_at_each_visit():
 @pytest.mark.parametrize("length", range(14, 40, 3))
 def test_shortening_keeps_the_label_the_sentinels_and_short_fields(length):
     vocabulary = Vocabulary.from_file(t5_vocabulary_file())
-    prompt = Prompt(f"<extra_id_0>{'A ' * 50}<extra_id_1>B<extra_id_2>", "", ("C", "D E"), spans=("x", "y", "z"))
+    prompt = Prompt(
+        composed("<extra_id_0>{}<extra_id_1>B<extra_id_2>".format, "A " * 50), "", ("C", "D E"), spans=("x", "y", "z")
+    )
     pairs = [T5Encoding(vocabulary, FeatureLengths(inputs=length)).pair(prompt, c, "flipped") for c in prompt.choices]
     kept = "A " * pairs[1].context.count(71)
     for pair, choice in zip(pairs, prompt.choices, strict=True):
@@ -195,7 +198,7 @@ def test_the_packed_objective_is_the_papers_mean_over_examples(tiny):
         return np.exp(slow_t5.log_probabilities(tiny, inputs, targets)[range(len(targets)), targets])
 
     likelihood = sum(-np.log(probabilities(*example[:2])).mean() for example in examples)
-    unlikelihood = sum(-np.log(1.01 - probabilities(*example[2:])).mean() for example in examples[:2])
+    unlikelihood = sum(-np.log(1.01 - probabilities(*example[2:4])).mean() for example in examples[:2])
     assert total == pytest.approx((likelihood + 3 * unlikelihood) / 3, rel=1e-5)
 
 

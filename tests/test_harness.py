@@ -118,7 +118,7 @@ def test_it_agrees_with_the_hugging_face_back_end(name, tasks):
 
 def test_t5_reads_the_end_of_its_input_with_eos_and_scores_no_eos(tiny):
     encode, eos = tiny.vocabulary.encode, tiny.vocabulary.eos
-    [(score, _)] = T0xLM(tiny, max_length=8).loglikelihood(asked(LONG, " Yes"))
+    [(score, _)] = T0xLM(tiny, max_length=8, input_eos=True).loglikelihood(asked(LONG, " Yes"))
     [[expected]] = t0x.Scorer(tiny).score([((*encode(LONG)[-7:], eos), [encode("Yes")])])
     assert score == expected.log_likelihood
 
@@ -152,7 +152,7 @@ def test_bad_model_arguments_are_named(arguments, cause):
         (lambda model: model.generate_until(asked("Hi", {"no_repeat_ngram_size": 2})), "no_repeat_ngram_size=2"),
         (lambda model: model.loglikelihood(asked("Hi", LONG)), "'The miller .* max_length, 8"),
         (lambda model: model.loglikelihood(asked("Hi", " ")), "' ' has 0 tokens"),
-        (lambda model: model.chat_template(True), "no chat templates"),
+        (lambda model: model.chat_template(True), "has no chat template"),
     ],
 )
 def test_what_it_cannot_do_is_refused(tiny, call, cause):

@@ -80,9 +80,6 @@ class Encoding(abc.ABC):
     def answer(self, generated: Sequence[int]) -> str:
         return self._vocabulary.decode([token for token in generated if token not in self.stop_tokens]).strip()
 
-    def unknown_tokens(self, tokens: Tokens) -> int:
-        return tokens.count(self._vocabulary.unknown)
-
     def lost_characters(self, text: str) -> int:
         """How many of the text's characters the vocabulary has no token for."""
         unknown = self._vocabulary.unknown
@@ -329,12 +326,14 @@ class CausalEncoding(Encoding):
         return start + tokens[len(start) - room :]
 
 
-def shortened(prompt: Prompt, encoding: Encoding, direction: Direction, frame: Callable[[str], str] = str) -> Prompt:
+def shortened(
+    prompt: Prompt, encoding: Encoding, direction: Direction, frame: Callable[[str], str] = lambda text: text
+) -> Prompt:
     """A user's prompt with its longest fields cut until it fits, inside `frame`. The instruction stays whole."""
     cut_to, answers = prompt.cut_to, prompt.choices or [prompt.target]
 
     def is_too_long(text: str | None) -> bool:
-        return bool(text) and not encoding.fits(frame(str(text)), answers, direction)
+        return not encoding.fits(frame(text), answers, direction) if text else False
 
     if cut_to is None or direction == "flipped" or not is_too_long(prompt.input):  # Flipping shortens by itself.
         return prompt
