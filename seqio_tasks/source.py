@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import seqio
@@ -14,16 +14,18 @@ from t0x.prompts.template import Prompt
 from t0x.tasks.questions import Invalid, Question, ask
 from t0x.tasks.splits import Source, TaskRows, require_tasks
 from t0x.tasks.task import Task, as_text
-from t0x.tokens.encoding import Encoding, shortened
-from t0x.training.pipeline.mixing import visit
+from t0x.tokens.encoding import Encoding
+from t0x.training.pipeline.checking import check_rows
+from t0x.training.pipeline.mixing import Visit, fitted, visit
 
 _TEXT, _TEXTS = tf.TensorSpec([], tf.string), tf.TensorSpec([None], tf.string)
+_INVALID = Prompt("invalid row", "", ("invalid row",), spans=("invalid row",))
 _source = functools.cache(Source)
 
 
 def current_source() -> Source:
-    data_dir = os.environ.get("T0X_DATA_DIR") or None
-    return _source(data_dir, os.environ.get("T0X_DATA_SOURCE", "hub"))
+    data_dir, name = os.environ.get("T0X_DATA_DIR") or None, os.environ.get("T0X_DATA_SOURCE", "hub")
+    return _source(data_dir, name, (), os.environ.get("T0X_DOWNLOAD_MISSING", "").lower() in ("1", "true", "yes"))
 
 
 class PromptSource(seqio.DataSource):
@@ -62,15 +64,12 @@ class PromptSource(seqio.DataSource):
         positions = (
             range(part.rows.count)[shard_info.index :: shard_info.num_shards] if shard_info else range(part.rows.count)
         )
-        encoding = self.encoding
-
-        def fit(prompt: Prompt) -> Prompt:
-            return shortened(prompt, encoding, self.task.direction) if encoding else prompt
-
-        epochs = itertools.count() if shuffle else itertools.repeat(0)
+        encoding, epochs = self.encoding, itertools.count() if shuffle else itertools.repeat(0)
+        if self.task.is_strict:  # TensorFlow would bury an error that came later.
+            check_rows([part], encoding)
 
         def examples() -> Iterator[dict[str, Any]]:
-            return self._examples(part, positions, next(epochs), (seed or 0) if shuffle else 0, shuffle, fit)
+            return self._examples(part, positions, next(epochs), (seed or 0) if shuffle else 0, shuffle, encoding)
 
         return tf.data.Dataset.from_generator(examples, output_signature=self._signature())
 
@@ -78,16 +77,20 @@ class PromptSource(seqio.DataSource):
         return require_tasks([self.task], split, current_source()).found[0]
 
     def _examples(
-        self, part: TaskRows, positions: range, epoch: int, seed: int, shuffle: bool, fit: Callable[[Prompt], Prompt]
+        self, part: TaskRows, positions: range, epoch: int, seed: int, shuffle: bool, encoding: Encoding | None
     ) -> Iterator[dict[str, Any]]:
         for position in positions:
-            if lesson := visit(part, epoch * part.rows.count + position, seed, shuffle=shuffle):
-                prompt = fit(lesson.prompt)
-                negative = self._texts(prompt, lesson.wrong_answer, NEGATIVE) if lesson.wrong_answer else {}
-                yield self._texts(prompt, lesson.answer) | negative
+            at = epoch * part.rows.count + position
+            if found := visit(part, at, seed, shuffle=shuffle, with_references=not (shuffle or self.task.variant)):
+                prompt = fitted(part, found, encoding)
+                negative = self._texts(prompt, found.wrong_answer, NEGATIVE) if found.wrong_answer else {}
+                answers = {} if self.task.variant else {"references": list(map(str, prompt.references))}
+                yield self._texts(prompt, found.answer) | negative | answers
 
     def _signature(self) -> dict[str, Any]:
-        return self._text_signature() | (self._text_signature(NEGATIVE) if self.task.variant else {})
+        return self._text_signature() | (
+            self._text_signature(NEGATIVE) if self.task.variant else {"references": _TEXTS}
+        )
 
     def _texts(self, prompt: Prompt, answer: str, prefix: str = "") -> dict[str, Any]:
         inputs, targets = as_text(prompt, answer, self.task.direction)
@@ -106,25 +109,45 @@ class RankSource(PromptSource):
     def splits(self) -> Sequence[str]:
         """Always its default, or an evaluation would pass over it. Other test splits mostly hide their labels."""
         labelled = [split for split in super().splits if split != "test"]
-        return list(dict.fromkeys([*labelled, self.task.dataset.default_split]))
+        return [] if self._is_withheld else list(dict.fromkeys([*labelled, self.task.dataset.default_split]))
+
+    @property
+    def _is_withheld(self) -> bool:
+        """An evaluation goes on without a dataset that is given out only on request."""
+        dataset = self.task.dataset
+        return dataset.on_request and all(current_source().lacks(dataset, split) for split in dataset.splits)
 
     def _examples(
-        self, part: TaskRows, positions: range, epoch: int, seed: int, shuffle: bool, fit: Callable[[Prompt], Prompt]
+        self, part: TaskRows, positions: range, epoch: int, seed: int, shuffle: bool, encoding: Encoding | None
     ) -> Iterator[dict[str, Any]]:
         for position in positions:
-            question = ask(part, position, seed=0)
-            if isinstance(question, Invalid) and self.task.is_strict:
-                raise part.fault(*question)
-            if not isinstance(question, Question):
-                continue
-            prompt = fit(question.prompt)
-            for number, choice in enumerate(question.choices):
-                marks = {"idx": [question.row, number], "is_correct": choice == question.prompt.target, "weight": 1.0}
-                yield self._texts(prompt, choice) | marks
+            asked = ask(part, position, seed=0)
+            if isinstance(asked, Question):
+                prompt = fitted(part, Visit(position, asked.prompt, asked.prompt.target, None), encoding)
+                if encoding and (cause := encoding.why_unusable(prompt, True)):
+                    asked = Invalid(position, cause)
+            if isinstance(asked, Invalid):
+                if self.task.is_strict:
+                    raise part.fault(*asked)
+                yield self._choice(_INVALID, position, 0)  # It counts as wrong, as in t0x's own evaluation.
+            elif asked:
+                yield from (self._choice(prompt, position, number) for number in range(len(asked.choices)))
+
+    def _choice(self, prompt: Prompt, row: int, number: int) -> dict[str, Any]:
+        choice = (prompt.choices or ())[number]
+        is_correct = choice in (prompt.target, *prompt.references)
+        credit = prompt.credits[choice] if prompt.credits else float(is_correct)
+        return self._texts(prompt, choice) | {
+            "idx": [row, number],
+            "is_correct": is_correct,
+            "credit": credit,
+            "weight": 1.0,
+        }
 
     def _signature(self) -> dict[str, Any]:
         return self._text_signature() | {
             "idx": tf.TensorSpec([2], tf.int32),
             "is_correct": tf.TensorSpec([], tf.int32),  # SeqIO cannot cache a bool.
+            "credit": tf.TensorSpec([], tf.float32),
             "weight": tf.TensorSpec([], tf.float32),
         }

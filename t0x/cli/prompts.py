@@ -1,6 +1,7 @@
 """`t0x prompts`: look at templates, and at what they make of real rows."""
 
 import argparse
+import functools
 import importlib.util
 import json
 import sys
@@ -112,6 +113,7 @@ def _render(flags: argparse.Namespace) -> None:
     from t0x.evaluation.settings import EvalSettings
     from t0x.prompts.template import RenderError
     from t0x.tasks.mixtures import find_tasks
+    from t0x.tasks.references import with_all_answers
     from t0x.tasks.splits import open_source, require_tasks
 
     settings, names = EvalSettings.checked({"model": "", **given_settings(flags)}), [flags.tasks] * bool(flags.tasks)
@@ -131,7 +133,11 @@ def _render(flags: argparse.Namespace) -> None:
                         print(part.fault(index, error), file=sys.stderr)
             if prompt:
                 where = {"split": part.split, "template": part.task.template.name, "row": index}
-                print(json.dumps(where | {"input": prompt.input, "target": prompt.target, "choices": prompt.choices}))
+                if has_target:
+                    again = functools.partial(render, index=index, seed=flags.seed)
+                    prompt = with_all_answers(prompt, part.task, part.rows, index, again)
+                shown = {"input": prompt.input, "target": prompt.target, "choices": prompt.choices}
+                print(json.dumps(where | shown | ({"references": prompt.references} if prompt.references else {})))
 
 
 def _check(flags: argparse.Namespace) -> None:

@@ -1,15 +1,16 @@
 """What a run would train on."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import NamedTuple
 
 from t0x.evaluation.selection import select_tasks
 from t0x.models.model import Model
 from t0x.tasks.catalog import Dataset, Role
-from t0x.tasks.mixtures import split_names, training_rate
+from t0x.tasks.mixtures import split_names
+from t0x.tasks.rates import Entry
 from t0x.tasks.splits import Source, open_tasks
 from t0x.tasks.task import Task
-from t0x.training.pipeline.feed import mixture_entries, open_feed
+from t0x.training.pipeline.feed import mixing_of, mixture_entries, open_feed
 from t0x.training.pipeline.flops import training_flops
 from t0x.training.pipeline.loader import row_shape
 from t0x.training.pipeline.packing import Packer
@@ -23,7 +24,7 @@ class Share(NamedTuple):
     dataset: Dataset
     templates: int
     share: float  # Of the examples.
-    rows: int | None  # At hand.
+    rows: int | None  # At hand, after any TRAIN_SAMPLE.
 
 
 class RowSample(NamedTuple):
@@ -32,26 +33,29 @@ class RowSample(NamedTuple):
     examples: float
     tokens: float
     flops: float
+    notes: list[str]  # On what the examples lose.
 
 
 def shares(settings: TrainSettings, source: Source) -> tuple[list[Share], dict[str, str]]:
     """Largest first, with the splits that are missing and why. Under SKIP_MISSING, those have no share."""
-    rates: Counter[Dataset] = Counter()
-    templates, rows, missing = Counter[Dataset](), dict[Dataset, int](), dict[str, str]()
-    for tasks, share in mixture_entries(settings, source):
-        opened = open_tasks(tasks, "train", source)
-        counts = {part.task: part.rows.count for part in opened.found}
-        own = {
-            task: training_rate(task, counts.get(task, 0)) * (task in counts or not settings.skip_missing)
-            for task in tasks
-        }
-        for task, rate in own.items():
-            rates[task.dataset] += rate * (share / sum(own.values()) if share and rate else 1)  # type: ignore[assignment]
-            templates[task.dataset] += 1
-        rows |= {task.dataset: count for task, count in counts.items()}
-        missing |= opened.missing
-    total = rates.total() or 1
-    return [Share(d, templates[d], rate / total, rows.get(d)) for d, rate in rates.most_common()], missing
+    entries, mixing = mixture_entries(settings, source), mixing_of(settings)
+    tasks = [task for entry in entries for task in entry.tasks]
+    opened = open_tasks(tasks, "train", source)
+    counts = {part.task: part.rows.count for part in opened.found}
+    mixing.check(entries, counts)
+    if settings.skip_missing:
+        entries = [Entry([task for task in own if task in counts], share) for own, share in entries]
+    rates = mixing.rates(entries, counts)
+    total, rows = sum(rates.values()) or 1, {task.dataset: min(n, mixing.sample or n) for task, n in counts.items()}
+    by_dataset: dict[Dataset, list[float | None]] = defaultdict(list)
+    for task in tasks:
+        by_dataset[task.dataset].append(rates.get(task))
+    listed = [
+        Share(dataset, sum(rate != 0 for rate in own) or len(own), sum(filter(None, own)) / total, rows.get(dataset))
+        for dataset, own in by_dataset.items()
+        if any(rate != 0 for rate in own) or dataset not in rows
+    ]
+    return sorted(listed, key=lambda share: -share.share), opened.missing
 
 
 def evaluation_tasks(settings: TrainSettings, source: Source) -> list[Task]:
@@ -71,12 +75,11 @@ def leaks(trained: list[Dataset], evaluated: list[Task]) -> list[str]:
     return found
 
 
-def sample_rows(settings: TrainSettings, source: Source, model: Model) -> RowSample:
-    """Of the data at hand."""
+def sample_rows(settings: TrainSettings, source: Source, model: Model, with_choices: bool = False) -> RowSample:
+    """Of the data at hand. Raises for what training would refuse."""
     feed = open_feed(settings.model_copy(update={"skip_missing": True}), source)
-    packer = Packer(feed.streams(model)[0], row_shape(model.config, settings), pack=settings.pack)
+    notes = feed.check(model, with_choices)
+    packer = Packer(feed.streams(model, with_choices)[0], row_shape(model.config, settings), pack=settings.pack)
     examples = [example for _ in range(SAMPLED_ROWS) for example in packer.next_row()]
-    tokens = sum(sum(map(len, example)) for example in examples)
-    return RowSample(
-        *(total / SAMPLED_ROWS for total in (len(examples), tokens, training_flops(model.config, examples)))
-    )
+    tokens, flops = sum(example.token_count for example in examples), training_flops(model.config, examples)
+    return RowSample(len(examples) / SAMPLED_ROWS, tokens / SAMPLED_ROWS, flops / SAMPLED_ROWS, notes)

@@ -9,7 +9,7 @@ from t0x.errors import T0xError, unknown_name
 from t0x.prompts.p3 import p3
 from t0x.tasks.catalog import CATALOG, FAMILIES, Dataset, Role, datasets_with, find_dataset
 from t0x.tasks.dataset_tasks import bare_tasks_of, original_tasks_of, ranked_tasks_of, tasks_of, variants_of
-from t0x.tasks.task import SCORE_EVAL, Direction, Task
+from t0x.tasks.task import SCORE_EVAL, Direction, Sharing, Task
 
 log = logging.getLogger(__name__)
 
@@ -38,18 +38,22 @@ quarel sciq""".split()
 )
 
 
-def training_rate(task: Task, rows_at_hand: int = 0) -> float:
+def training_rate(task: Task, rows_at_hand: int = 0, is_sample: bool = False) -> float:
     """Its mixture's rate, or t-zero's: only a dataset over the cap has its size divided among its templates.
 
-    `rows_at_hand` stands in for the size of a dataset that the catalog has no size for.
+    `rows_at_hand` stands in for the published size if the catalog has none, or if the run trains on a sample.
     """
-    size = task.dataset.train_size or rows_at_hand
-    return task.rate or (MAX_EXAMPLES // len(tasks_of(task.dataset)) if size > MAX_EXAMPLES else size)
+    size = rows_at_hand if is_sample else task.dataset.train_size or rows_at_hand
+    if task.rate:
+        return task.rate
+    if task.sharing and task.dataset.train_size:
+        return min(size, task.sharing.cap) / task.sharing.tasks
+    return MAX_EXAMPLES // len(tasks_of(task.dataset)) if size > MAX_EXAMPLES else size
 
 
 def _sharing(tasks: Sequence[Task], cap: int) -> list[Task]:
     """One dataset's tasks, sharing its size, so that more templates do not give it more weight."""
-    return [dataclasses.replace(task, rate=min(task.dataset.train_size, cap) / len(tasks)) for task in tasks]
+    return [dataclasses.replace(task, sharing=Sharing(cap, len(tasks))) for task in tasks]
 
 
 def _tasks_with_choices(dataset: Dataset) -> list[Task]:

@@ -46,7 +46,7 @@ def ask(
     render = functools.partial(task.render, index=index, seed=seed, epoch=epoch, with_target=with_target)
     try:
         prompt = render(part.rows.read(index))
-        if prompt and with_target and with_references and not prompt.references:
+        if prompt and with_target and with_references:
             prompt = with_all_answers(prompt, task, part.rows, index, render)
     except HiddenLabelError as error:
         raise UnlabelledRowsError(

@@ -78,7 +78,7 @@ def with_all_answers(prompt: Prompt, task: Task, rows: Rows, index: int, render:
     dataset = template.dataset if template.from_p3 else None
     if dataset == "common_gen" and template.original_task:
         return with_references(prompt, _answers_of_neighbours(rows, index, prompt, render))
-    if not (found := answer_list(template)):
+    if prompt.references or not (found := answer_list(template)):
         return prompt
     answers = _answers_in_list(found, task.parsed(rows.read(index)), prompt, render)
     return with_references(prompt, _as_one_answer(answers) if dataset == "quoref" else answers)

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from t0x.errors import T0xError
 from t0x.prompts.fields import value_at, with_value
@@ -23,13 +23,21 @@ _ABSENT = object()
 Direction = Literal["direct", "channel", "flipped"]
 
 
+class Sharing(NamedTuple):
+    """How a mixture divides a dataset's size, up to `cap`, among its `tasks`."""
+
+    cap: int
+    tasks: int
+
+
 @dataclass(frozen=True)
 class Task:
     dataset: Dataset
     template: Template
     round: str | None = None
     variant: Direction | None = None  # As the Flipped paper trains it: in this direction, and with wrong labels.
-    rate: float | None = dataclasses.field(default=None, compare=False)  # If its mixture sets one.
+    rate: float | None = dataclasses.field(default=None, compare=False)  # If the run's settings give it one.
+    sharing: Sharing | None = dataclasses.field(default=None, compare=False)
     is_strict: ClassVar[bool] = False  # Whether a bad row stops the job. Otherwise it is counted, or passed over.
 
     @property

@@ -1,31 +1,36 @@
 """The data of a run, from tasks with templates, from a corpus, or from a user's SeqIO registration."""
 
+import functools
 import itertools
 import logging
 import math
 import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from t0x.errors import T0xError, unknown_name
 from t0x.models.model import Model
 from t0x.tasks.catalog import FAMILIES, Role
-from t0x.tasks.mixtures import find_tasks, split_names, training_rate, unnamed
+from t0x.tasks.mixtures import find_tasks, split_names, unnamed
+from t0x.tasks.rates import Entry, Mixing
 from t0x.tasks.shuffling import hash_to_int
 from t0x.tasks.splits import Source, TaskRows, open_source, open_tasks, require_tasks
 from t0x.tasks.task import Task
-from t0x.tokens.encoding import Encoding
 from t0x.tokens.tokenizer import Tokenizer
 from t0x.tokens.vocabulary import Vocabulary
+from t0x.training.pipeline.checking import check_rows, notes
 from t0x.training.pipeline.examples import Example, ExampleStream
-from t0x.training.pipeline.mixing import MixtureStream, has_examples
-from t0x.training.pipeline.prefix_lm import PrefixStream, read_corpus
+from t0x.training.pipeline.mixing import MixtureStream, for_choices, has_examples
+from t0x.training.pipeline.prefix_lm import PrefixStream, check_corpus, read_corpus
 from t0x.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
 _MAX_STREAMS = 64
+_FOR_TASKS = ("held_out_family", "mixing_temperature", "mixing_rate", "train_sample")
+_CHECKED_SEQIO_EXAMPLES = 200
 
 
 class Feed(Protocol):
@@ -33,35 +38,52 @@ class Feed(Protocol):
     description: dict[str, Any]  # What a resumed run must find unchanged.
 
     def vocabulary(self, model: Model) -> Vocabulary | Tokenizer | None: ...
-    def streams(self, model: Model) -> list[ExampleStream]: ...
     def validation_examples(self, model: Model) -> list[Example]: ...
+
+    def check(self, model: Model, with_choices: bool = False) -> list[str]:
+        """Raises for rows that are refused, and returns notes on what is cut or lost. `model` needs no weights."""
+
+    def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
+        """`with_choices` fills each example's `wrong_choices`."""
 
 
 def training_source(settings: TrainSettings) -> Source:
-    mixture, evaluated = settings.mixture_or_task_name, (settings.eval_tasks, settings.final_eval_tasks)
-    source = open_source(settings, split_names(mixture) if mixture else [], "train")
-    if mixture and source.own:
-        if settings.mixture_or_task_module not in (None, "seqio_tasks"):
+    mixture = split_names(settings.mixture_or_task_name) if settings.mixture_or_task_name else []
+    evaluated = [x for names in (settings.eval_tasks, settings.final_eval_tasks) if names for x in split_names(names)]
+    source = open_source(settings, mixture, "train", evaluated)
+    if source.own and _is_seqio(settings):
+        raise T0xError("With MIXTURE_OR_TASK_MODULE, register your data in that module with `seqio_tasks.register`.")
+    if mixture or (settings.corpus and settings.data is None):
+        for name in unnamed(source.own, mixture + evaluated):
+            advice = "Add it there, or set that to None to train on your data alone." if mixture else "CORPUS is set."
             raise T0xError(
-                "With MIXTURE_OR_TASK_MODULE, register your data in that module with `seqio_tasks.register`."
+                f"Your dataset {name!r} is not in MIXTURE_OR_TASK_NAME, which is {settings.mixture_or_task_name!r}, and "
+                f"is not evaluated. {advice}"
             )
-        for name in unnamed(
-            source.own, [name for names in (mixture, *evaluated) if names for name in split_names(names)]
-        ):
-            raise T0xError(
-                f"Your dataset {name!r} is not in MIXTURE_OR_TASK_NAME, which is {mixture!r}. Add it there, or set "
-                "that to None to train on your data alone."
-            )
+    if settings.corpus and not evaluated:
+        _refuse(settings, "is for tasks, and with CORPUS none is named", "data_source", "download_missing")
     return source
 
 
 def open_feed(settings: TrainSettings, source: Source, host_groups: int = 1) -> Feed:
     if settings.corpus:
         return CorpusFeed(settings)
-    # `seqio_tasks` registers the catalog, which reads faster directly.
-    if settings.mixture_or_task_module in (None, "seqio_tasks"):
-        return CatalogFeed(settings, source)
-    return SeqioFeed(settings, host_groups)
+    return SeqioFeed(settings, host_groups) if _is_seqio(settings) else CatalogFeed(settings, source)
+
+
+def _is_seqio(settings: TrainSettings) -> bool:
+    """`seqio_tasks` registers the catalog, which reads faster directly."""
+    return settings.mixture_or_task_module not in (None, "seqio_tasks")
+
+
+def _refuse(settings: TrainSettings, reason: str, *names: str) -> None:
+    for name in (name for name in names if not settings.is_default(name)):
+        raise T0xError(f"{settings.macro(name)} {reason}.")
+
+
+def _refuse_choices(with_choices: bool, data: str) -> None:
+    if with_choices:
+        raise T0xError(f"The objective scores each of a question's choices, and {data} has none.")
 
 
 def _stream_count(settings: TrainSettings) -> int:
@@ -71,7 +93,11 @@ def _stream_count(settings: TrainSettings) -> int:
     return math.gcd(settings.batch_size, _MAX_STREAMS)
 
 
-def mixture_entries(settings: TrainSettings, source: Source) -> list[tuple[list[Task], float | None]]:
+def mixing_of(settings: TrainSettings) -> Mixing:
+    return Mixing(settings.mixing_temperature, settings.mixing_rate, settings.train_sample)
+
+
+def mixture_entries(settings: TrainSettings, source: Source) -> list[Entry]:
     """The tasks that the mixture names, in groups that each have a share of it, or in one group with none."""
     mixture = settings.mixture_or_task_name or list(source.own)
     if not mixture:
@@ -79,7 +105,7 @@ def mixture_entries(settings: TrainSettings, source: Source) -> list[tuple[list[
     if (family := settings.held_out_family) not in (None, *FAMILIES):
         raise unknown_name("task family", str(family), FAMILIES)
     entries = [
-        ([task for task in find_tasks(names, own=source.own) if task.dataset.family != family], share)
+        Entry([task for task in find_tasks(names, own=source.own) if task.dataset.family != family], share)
         for names, share in (mixture.items() if isinstance(mixture, dict) else [(mixture, None)])
     ]
     if not (tasks := [task for own, _ in entries for task in own]):
@@ -96,63 +122,74 @@ class CatalogFeed:
 
     def __post_init__(self) -> None:
         self._count, entries = _stream_count(self.settings), mixture_entries(self.settings, self.source)
-        tasks = [task for own, _ in entries for task in own]
+        tasks = [task for entry in entries for task in entry.tasks]
         opened = require_tasks(tasks, "train", self.source, skip_missing=self.settings.skip_missing, for_training=True)
-        usable = {part.task: part for part in opened.found if has_examples(part)}
-        if empty := [part.task.name for part in opened.found if part.task not in usable]:
+        self.parts, empty = self._weighed(entries, opened.found)
+        self.datasets = sorted({part.task.dataset.name for part in self.parts})
+        trained = {part.task for part in self.parts}
+        whole = [part for part in opened.found if part.task in trained]
+        whole += self._validation_parts if self.settings.eval_period else []
+        self.description = {
+            "tasks": [part.task.name for part in self.parts],
+            "missing": [*opened.missing, *empty],
+            "rows": {f"{p.task.dataset.name} {p.split}": [p.rows.count, p.rows.checksum] for p in whole},
+            "templates": self._by_dataset(lambda task: (task.template.jinja, task.template.answer_choices)),
+        }
+        if self.settings.mixing_rate:  # The settings record the function, but not what it does.
+            self.description["rates"] = self._by_dataset(lambda task: f"{task.rate:.9g}")
+
+    def vocabulary(self, model: Model) -> Vocabulary | Tokenizer | None:
+        model.encoding(self.settings)  # Raises if there is none.
+        return model.vocabulary
+
+    def check(self, model: Model, with_choices: bool = False) -> list[str]:
+        validated = (
+            [part for part in self._validation_parts if part.task.is_strict] if self.settings.eval_period else []
+        )
+        counts = check_rows(self._parts(with_choices) + validated, model.encoding(self.settings))
+        return list(notes(counts, self.settings.task_feature_lengths))
+
+    def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
+        shared = self._parts(with_choices), model.encoding(self.settings), self.settings.random_seed
+        negatives = self.settings.unlikelihood_weight > 0
+        return [MixtureStream(*shared, number, self._count, negatives, with_choices) for number in range(self._count)]
+
+    def validation_examples(self, model: Model) -> list[Example]:
+        stream = MixtureStream(self._validation_parts, model.encoding(self.settings), seed=0)
+        return list(itertools.islice(stream, self.settings.eval_sample)) if self._validation_parts else []
+
+    def _parts(self, with_choices: bool) -> list[TaskRows]:
+        return list(map(for_choices, self.parts)) if with_choices else self.parts
+
+    @functools.cached_property
+    def _validation_parts(self) -> list[TaskRows]:
+        """Not of a dataset whose validation split the paper reports, since a checkpoint may be chosen by these."""
+        tasks = [part.task for part in self.parts if "validation" in part.task.dataset.splits]
+        tasks = [task for task in tasks if not task.dataset.role & Role.HELD_OUT]
+        return list(filter(has_examples, open_tasks(tasks, "validation", self.source).found))
+
+    def _weighed(self, entries: list[Entry], found: list[TaskRows]) -> tuple[list[TaskRows], list[str]]:
+        """The tasks to train on, with their rows and rates; and the names of those that give no example."""
+        mixing, counts = mixing_of(self.settings), {part.task: part.rows.count for part in found}
+        mixing.check(entries, counts)
+        found = [replace(p, rows=mixing.sampled(p.rows, p.task, self.settings.random_seed)) for p in found]
+        usable = {part.task: part for part in found if has_examples(part)}
+        if empty := [part.task.name for part in found if part.task not in usable]:
+            rows = "no row of the sample" if mixing.sample else "no row"
             problem = (
-                f"These tasks give no example (labels are hidden, or the template fits no row): {', '.join(empty)}."
+                f"These tasks give no example (labels are hidden, or the template fits {rows}): {', '.join(empty)}."
             )
             if not (self.settings.skip_missing and usable):
                 raise T0xError(problem + " SKIP_MISSING = True goes on with the rest." * bool(usable))
             log.warning("%s Going on without them.", problem)
-        self.parts = [
-            part for own, share in entries for part in _sharing([usable[t] for t in own if t in usable], share)
-        ]
-        self.datasets = sorted({part.task.dataset.name for part in self.parts})
-        self.description = {
-            "tasks": [part.task.name for part in self.parts],
-            "missing": [*opened.missing, *empty],
-            "rows": {f"{p.task.dataset.name} {p.split}": [p.rows.count, p.rows.checksum] for p in self.parts},
-            "templates": {
-                name: hash_to_int(*(repr((t.jinja, t.answer_choices)) for t in templates if t.dataset == name))
-                for templates in [[part.task.template for part in self.parts]]
-                for name in self.datasets
-            },
-        }
+        rates = mixing.rates([Entry([t for t in tasks if t in usable], share) for tasks, share in entries], counts)
+        if mixing == Mixing() and entries[0].share is None:  # Then validation rows are weighed by their own numbers.
+            return list(usable.values()), empty
+        return [replace(p, task=replace(p.task, rate=rates[t])) for t, p in usable.items() if rates[t]], empty
 
-    def vocabulary(self, model: Model) -> Vocabulary | Tokenizer | None:
-        self._encoding(model)  # Raises if there is none.
-        return model.vocabulary
-
-    def streams(self, model: Model) -> list[ExampleStream]:
-        encoding, seed, negatives = (
-            self._encoding(model),
-            self.settings.random_seed,
-            self.settings.unlikelihood_weight > 0,
-        )
-        return [MixtureStream(self.parts, encoding, seed, n, self._count, negatives) for n in range(self._count)]
-
-    def validation_examples(self, model: Model) -> list[Example]:
-        """Not of a dataset whose validation split the paper reports, since a checkpoint may be chosen by these."""
-        tasks = [part.task for part in self.parts if "validation" in part.task.dataset.splits]
-        tasks = [task for task in tasks if not task.dataset.role & Role.HELD_OUT]
-        parts = list(filter(has_examples, open_tasks(tasks, "validation", self.source).found))
-        stream = MixtureStream(parts, self._encoding(model), seed=0)
-        return list(itertools.islice(stream, self.settings.eval_sample)) if parts else []
-
-    def _encoding(self, model: Model) -> Encoding:
-        return model.encoding(self.settings)
-
-
-def _sharing(parts: list[TaskRows], share: float | None) -> list[TaskRows]:
-    """The tasks keep their rates among themselves."""
-    if share is None:
-        return parts
-    rates = [training_rate(part.task, part.rows.count) for part in parts]
-    return [
-        replace(p, task=replace(p.task, rate=share * rate / sum(rates))) for p, rate in zip(parts, rates, strict=True)
-    ]
+    def _by_dataset(self, describe: Callable[[Task], object]) -> dict[str, int]:
+        tasks = [part.task for part in self.parts]
+        return {x: hash_to_int(*(repr(describe(t)) for t in tasks if t.dataset.name == x)) for x in self.datasets}
 
 
 @dataclass
@@ -162,6 +199,9 @@ class CorpusFeed:
     def __post_init__(self) -> None:
         if self.settings.mixture_or_task_name or self.settings.data is not None:
             raise T0xError("A run trains on CORPUS or on tasks. Set MIXTURE_OR_TASK_NAME and DATA to None.")
+        _refuse(self.settings, "is for tasks, and a run with CORPUS trains on none", *_FOR_TASKS)
+        if _is_seqio(self.settings):
+            raise T0xError("A run trains on CORPUS or on tasks. Set MIXTURE_OR_TASK_MODULE to None.")
         self._count, self._rows = _stream_count(self.settings), read_corpus(str(self.settings.corpus))
         self.datasets: list[str] = []
         self.description = {"tasks": ["prefix_lm"], "rows": {"the corpus": [self._rows.count, self._rows.checksum]}}
@@ -171,7 +211,13 @@ class CorpusFeed:
             raise T0xError(f"CORPUS adapts a T5 with its vocabulary, and {model.name} is not one.")
         return model.vocabulary
 
-    def streams(self, model: Model) -> list[ExampleStream]:
+    def check(self, model: Model, with_choices: bool = False) -> list[str]:
+        _refuse_choices(with_choices, "a corpus")
+        self.vocabulary(model)
+        return check_corpus(self._rows, model.encoding(self.settings))
+
+    def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
+        _refuse_choices(with_choices, "a corpus")
         shared = self._rows, self.vocabulary(model), self.settings.task_feature_lengths, self.settings.random_seed
         return [PrefixStream(*shared, number, self._count) for number in range(self._count)]
 
@@ -187,10 +233,10 @@ class SeqioFeed:
     def __post_init__(self) -> None:
         from t0x.training.pipeline import seqio_stream
 
-        if self.settings.held_out_family:
-            raise T0xError("HELD_OUT_FAMILY is for the catalog's tasks. Leave tasks out of your SeqIO mixture itself.")
-        if self.settings.data_dir:  # For catalog tasks in the user's mixture.
-            os.environ["T0X_DATA_DIR"] = self.settings.data_dir
+        _refuse(self.settings, "is for tasks that t0x mixes. Do the same in your SeqIO mixture itself", *_FOR_TASKS)
+        for name in ("data_dir", "data_source", "download_missing"):  # For catalog tasks in the user's mixture.
+            if not self.settings.is_default(name):
+                os.environ[f"T0X_{name.upper()}"] = str(getattr(self.settings, name))
         self._seqio = seqio_stream
         if not isinstance(self.settings.mixture_or_task_name, str):
             raise T0xError(
@@ -211,7 +257,21 @@ class SeqioFeed:
     def vocabulary(self, model: Model) -> Vocabulary | Tokenizer | None:
         return self._seqio.provider_vocabulary(self._provider, model.vocabulary)
 
-    def streams(self, model: Model) -> list[ExampleStream]:
+    def check(self, model: Model, with_choices: bool = False) -> list[str]:
+        """SeqIO hands over tokens that are already cut, so a feature that is full counts as cut."""
+        _refuse_choices(with_choices, "a SeqIO task")
+        lengths, name = self.settings.task_feature_lengths, str(self.settings.mixture_or_task_name)
+        examples = list(itertools.islice(self._stream("train", model, 0), _CHECKED_SEQIO_EXAMPLES))
+        counts = Counter(
+            examples=len(examples),
+            inputs=sum(len(example.inputs) >= lengths.inputs for example in examples),
+            targets=sum(len(example.targets) >= lengths.targets for example in examples),
+            characters=self._seqio.unknown_tokens(self._provider, examples),  # At least so many.
+        )
+        return list(notes({name: counts}, lengths))
+
+    def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
+        _refuse_choices(with_choices, "a SeqIO task")
         return [self._stream("train", model, self.settings.random_seed, (n, self.shards)) for n in range(self.shards)]
 
     def validation_examples(self, model: Model) -> list[Example]:

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from etils import epath
-
 from t0x.errors import T0xError
 from t0x.settings import FeatureLengths
-from t0x.sources.files import read_file
 from t0x.sources.rows import Rows
+from t0x.sources.shards import read_files
 from t0x.tasks.shuffling import hash_to_int, permute
+from t0x.tokens.encoding import Encoding
 from t0x.tokens.vocabulary import Tokens, Vocabulary
 from t0x.training.pipeline.examples import Example
 
 _MOST_TOKENS = 65_536  # Taken from one document at a visit.
 _MOST_EMPTY = 10_000
+_CHECKED_DOCUMENTS, _CHECKED_CHARACTERS = 200, 2000
 
 
 class PrefixStream:
@@ -44,8 +44,7 @@ class PrefixStream:
     def _segments(self) -> list[Tokens]:
         epoch, index = divmod(self._position, self._rows.count)
         index = permute(index, self._rows.count, f"{self._seed}/corpus/{epoch}")
-        if not isinstance(text := self._rows.read(index).get("text"), str):
-            raise T0xError(f"The corpus needs text in a field named `text`, and {self._rows.where(index)} has none.")
+        text = _text(self._rows, index)
         tokens, length = self._vocabulary.encode(text), self._lengths.inputs - 1
         start = hash_to_int(self._seed, self._position) % (1 + max(0, len(tokens) - 1) // _MOST_TOKENS) * _MOST_TOKENS
         tokens = tokens[start : start + _MOST_TOKENS]
@@ -58,12 +57,28 @@ class PrefixStream:
         self._position, self._segment = state["position"], state["segment"]
 
 
+def _text(rows: Rows, index: int) -> str:
+    if not isinstance(text := rows.read(index).get("text"), str):
+        raise T0xError(f"The corpus needs text in a field named `text`, and {rows.where(index)} has none.")
+    return text
+
+
+def check_corpus(rows: Rows, encoding: Encoding) -> list[str]:
+    """Refuses a corpus of which the model can read little, and notes what it cannot read of any other."""
+    texts = [_text(rows, index)[:_CHECKED_CHARACTERS] for index in rows.spread(_CHECKED_DOCUMENTS)]
+    lost, total = sum(map(encoding.lost_characters, texts)), sum(len("".join(text.split())) for text in texts)
+    finding = f"The vocabulary lacks {lost:,} of {total:,} characters that were checked in the corpus"
+    if lost > total / 2:
+        raise T0xError(f"{finding}, so the model cannot read it.")
+    return [f"{finding}."] if lost else []
+
+
 def read_corpus(location: str) -> Rows:
-    """`tfds:NAME`, a text file with a document on each line, or any file of rows with a `text` field."""
+    """`tfds:NAME`, a text file with a document on each line, or any files of rows with a `text` field."""
     if location.startswith("tfds:"):
         from t0x.sources.tfds import read_records
 
         return read_records(location.removeprefix("tfds:"), "train")
-    if not (rows := read_file(epath.Path(location).expanduser(), ["text"], lines_as="text")).count:
+    if not (rows := read_files([location], ["text"], lines_as="text")).count:
         raise T0xError(f"The corpus {location} is empty.")
     return rows

@@ -5,7 +5,7 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import seqio
@@ -59,6 +59,11 @@ def provider_vocabulary(
         if tuple(own.encode(_PROBE)) != model_vocabulary.encode(_PROBE):
             raise T0xError(f"{provider.name} tokenizes its {feature} with a vocabulary that is not the model's.")
     return model_vocabulary
+
+
+def unknown_tokens(provider: Any, examples: Sequence[Example]) -> int:
+    ids = {name: provider.output_features[name].vocabulary.unk_id for name in ("inputs", "targets")}
+    return sum(getattr(example, name).count(unknown) for example in examples for name, unknown in ids.items())
 
 
 class SeqioStream:

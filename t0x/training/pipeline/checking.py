@@ -1,0 +1,58 @@
+"""What can be known of the training rows before the weights load: which are refused, and what the others lose."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from t0x.prompts.template import Prompt
+from t0x.settings import FeatureLengths
+from t0x.tasks.splits import TaskRows
+from t0x.tasks.task import Direction
+from t0x.tokens.encoding import Encoding
+from t0x.training.pipeline.mixing import fitted, visit
+
+# A user's rows are all checked, unless that would hold the run up. Those of the catalog only inform the notes.
+_OWN_PROMPTS, _LEAST_OWN_ROWS = 50_000, 1000
+_CATALOG_PROMPTS, _LEAST_CATALOG_ROWS = 500, 2
+
+
+def check_rows(parts: Sequence[TaskRows], encoding: Encoding | None) -> dict[str, Counter[str]]:
+    """Raises for a user's row that evaluation would refuse. Counts, by dataset and split, what is cut or lost."""
+    own = sum(part.task.is_strict for part in parts)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for part in parts:
+        if part.task.is_strict:
+            most = max(_LEAST_OWN_ROWS, _OWN_PROMPTS // own)
+        else:
+            most = max(_LEAST_CATALOG_ROWS, _CATALOG_PROMPTS // (len(parts) - own))
+        for index in part.rows.spread(most):
+            if (found := visit(part, index, 0, shuffle=False)) and encoding:
+                prompt = fitted(part, found, encoding)
+                losses = _losses(prompt, found.answer, part.task.direction, encoding)
+                counts[f"{part.task.dataset.name} {part.split}"].update(losses)
+    return counts
+
+
+def _losses(prompt: Prompt, answer: str, direction: Direction, encoding: Encoding) -> dict[str, int]:
+    is_cut = encoding.training_pair(prompt, answer, direction).truncated
+    target = is_cut and direction == "direct" and encoding.training_pair(Prompt("a", answer), answer).truncated
+    return {
+        "examples": 1,
+        "inputs": prompt.cut_a_field or (is_cut and not (target and encoding.fits(prompt.input, [answer]))),
+        "targets": target,
+        "characters": encoding.lost_characters(prompt.input) + encoding.lost_characters(answer),
+    }
+
+
+def notes(counts: dict[str, Counter[str]], lengths: FeatureLengths) -> Iterator[str]:
+    """A sentence for each kind of loss, which names the datasets that suffer it most."""
+
+    def listing(kind: str, unit: str = "") -> str:
+        names = sorted((x for x in counts if counts[x][kind]), key=lambda x: -counts[x][kind] / counts[x]["examples"])
+        shown = [f"{x} ({counts[x][kind]:,} {unit or 'of'} {counts[x]['examples']:,})" for x in names[:5]]
+        return ", ".join(shown) + f" and {len(names) - 5} more" * (len(names) > 5)
+
+    for kind, length in lengths.model_dump().items():
+        if names := listing(kind):
+            yield f"Of the examples checked, some have their {kind} cut (at most {length:,} tokens): {names}."
+    if names := listing("characters", "in"):
+        yield f"The examples checked have characters that the vocabulary lacks, and that are lost: {names}."
