@@ -245,9 +245,9 @@ def test_a_long_row_loses_the_end_of_its_longest_field_and_keeps_its_instruction
     assert results.tasks[0].truncated == 1
 
 
-def test_unknown_tokens_are_counted(scorer):
+def test_lost_characters_are_counted(scorer):
     results = t0x.evaluate(scorer, data=[{"text": "a ☃ b ☃", "label": 0}], templates=TEMPLATE)
-    assert results.tasks[0].unknown_tokens == 2
+    assert results.tasks[0].lost_characters == 2
 
 
 def test_own_templates_on_a_catalog_dataset_and_p3s_on_own_rows(scorer):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import t0x
-from t0x.cli.runs import METHODS, add_data_flags, add_own_flags, given_settings
+from t0x.cli.runs import METHODS, add_data_flags, add_own_flags, add_token_flags, given_settings
 from t0x.errors import T0xError
 
 _ROLES = {
@@ -37,16 +37,17 @@ def add_prompts(commands: Any) -> None:
     render.add_argument("--seed", type=int, default=0, help="for templates that draw at random (default: 0)")
     render.set_defaults(run=_render)
     check = _add_action(actions, "check", "Find bad rows, and show token lengths, label balance and skip rates.")
-    check.add_argument("--method", choices=METHODS, help="check the rows as this method asks them (default: rank)")
+    check.add_argument(
+        "--method", choices=METHODS, help="check the rows as this method asks them (default: as `t0x eval` would)"
+    )
     check.add_argument("--sample", type=int, metavar="N", help="a seeded sample of N rows of each split")
     check.add_argument("--model", help="whose vocabulary to use (default: T5's). Its weights are not read")
-    check.add_argument("--vocabulary", help="a SentencePiece model")
+    add_token_flags(check)
     check.set_defaults(run=_check)
     edit = _add_action(actions, "edit", "Write templates in a local web page, against real rows and a small model.")
     edit.add_argument("--sample", type=int, metavar="N", help="how many rows to check and to score (default: 100)")
     edit.add_argument("--model", help="on which to try templates (default: google/flan-t5-small)")
-    edit.add_argument("--input_eos", action="store_true", default=None, help="end inputs with EOS, as Flan-T5 expects")
-    edit.add_argument("--vocabulary", help="a SentencePiece model or tokenizer.json, if the model has none")
+    add_token_flags(edit)
     edit.add_argument(
         "--templates_dir",
         type=Path,

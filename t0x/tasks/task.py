@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from t0x.errors import T0xError
 from t0x.prompts.fields import value_at, with_value
-from t0x.prompts.flipping import flip, instruction_text, why_not_flippable
+from t0x.prompts.flipping import flip, flipped_input, instruction_text, why_not_flippable
 from t0x.prompts.p3 import p3, with_target_among_choices
 from t0x.prompts.template import Prompt, Row, Template, field_name
 from t0x.sources.rows import Rows
@@ -132,5 +132,5 @@ class Task:
 def as_text(prompt: Prompt, answer: str, direction: Direction) -> tuple[str, str]:
     """What the model is given, and what it predicts."""
     if direction == "flipped":
-        return f"input: {prompt.input}\n output: {answer}", instruction_text(prompt.spans)
+        return flipped_input(prompt.input, answer), instruction_text(prompt.spans)
     return (answer, prompt.input) if direction == "channel" else (prompt.input, answer)

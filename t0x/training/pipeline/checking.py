@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from tqdm.auto import tqdm
+
 from t0x.prompts.template import Prompt
 from t0x.settings import FeatureLengths
 from t0x.tasks.splits import TaskRows
@@ -10,21 +12,24 @@ from t0x.tasks.task import Direction
 from t0x.tokens.encoding import Encoding
 from t0x.training.pipeline.mixing import fitted, visit
 
-# A user's rows are all checked, unless that would hold the run up. Those of the catalog only inform the notes.
+# A user's rows are all checked, unless they far outnumber the run's examples. The catalog's only inform the notes.
 _OWN_PROMPTS, _LEAST_OWN_ROWS = 50_000, 1000
 _CATALOG_PROMPTS, _LEAST_CATALOG_ROWS = 500, 2
 
 
-def check_rows(parts: Sequence[TaskRows], encoding: Encoding | None) -> dict[str, Counter[str]]:
-    """Raises for a user's row that evaluation would refuse. Counts, by dataset and split, what is cut or lost."""
+def check_rows(parts: Sequence[TaskRows], encoding: Encoding | None, examples: int = 0) -> dict[str, Counter[str]]:
+    """Raises for a user's row that evaluation would refuse. Counts, by dataset and split, what is cut or lost.
+
+    `examples` is about how many the run will train on.
+    """
     own = sum(part.task.is_strict for part in parts)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for part in parts:
         if part.task.is_strict:
-            most = max(_LEAST_OWN_ROWS, _OWN_PROMPTS // own)
+            most = max(_LEAST_OWN_ROWS, max(_OWN_PROMPTS, examples) // own)
         else:
             most = max(_LEAST_CATALOG_ROWS, _CATALOG_PROMPTS // (len(parts) - own))
-        for index in part.rows.spread(most):
+        for index in tqdm(part.rows.spread(most), f"Checking {part.task.name}", unit="row", leave=False, delay=5):
             if (found := visit(part, index, 0, shuffle=False)) and encoding:
                 prompt = fitted(part, found, encoding)
                 losses = _losses(prompt, found.answer, part.task.direction, encoding)

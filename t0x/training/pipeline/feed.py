@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from t0x.errors import T0xError, unknown_name
+from t0x.evaluation.metrics import check_metric_names
 from t0x.models.model import Model
 from t0x.tasks.catalog import FAMILIES, Role
 from t0x.tasks.mixtures import find_tasks, split_names, unnamed
@@ -18,8 +19,7 @@ from t0x.tasks.rates import Entry, Mixing
 from t0x.tasks.shuffling import hash_to_int
 from t0x.tasks.splits import Source, TaskRows, open_source, open_tasks, require_tasks
 from t0x.tasks.task import Task
-from t0x.tokens.tokenizer import Tokenizer
-from t0x.tokens.vocabulary import Vocabulary
+from t0x.tokens.tokenizer import AnyVocabulary
 from t0x.training.pipeline.checking import check_rows, notes
 from t0x.training.pipeline.examples import Example, ExampleStream
 from t0x.training.pipeline.mixing import MixtureStream, for_choices, has_examples
@@ -37,11 +37,14 @@ class Feed(Protocol):
     datasets: list[str]  # Those with templates that it trains on.
     description: dict[str, Any]  # What a resumed run must find unchanged.
 
-    def vocabulary(self, model: Model) -> Vocabulary | Tokenizer | None: ...
+    def vocabulary(self, model: Model) -> AnyVocabulary | None: ...
     def validation_examples(self, model: Model) -> list[Example]: ...
 
-    def check(self, model: Model, with_choices: bool = False) -> list[str]:
-        """Raises for rows that are refused, and returns notes on what is cut or lost. `model` needs no weights."""
+    def check(self, model: Model, with_choices: bool = False, quick: bool = False) -> list[str]:
+        """Raises for rows that are refused, and returns notes on what is cut or lost. `model` needs no weights.
+
+        A user's rows are checked up to as many as the run will meet, unless `quick`, as for a run that is resumed.
+        """
 
     def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
         """`with_choices` fills each example's `wrong_choices`."""
@@ -57,8 +60,8 @@ def training_source(settings: TrainSettings) -> Source:
         for name in unnamed(source.own, mixture + evaluated):
             advice = "Add it there, or set that to None to train on your data alone." if mixture else "CORPUS is set."
             raise T0xError(
-                f"Your dataset {name!r} is not in MIXTURE_OR_TASK_NAME, which is {settings.mixture_or_task_name!r}, and "
-                f"is not evaluated. {advice}"
+                f"Your dataset {name!r} is not in MIXTURE_OR_TASK_NAME, which is {settings.mixture_or_task_name!r}, "
+                f"and is not evaluated. {advice}"
             )
     if settings.corpus and not evaluated:
         _refuse(settings, "is for tasks, and with CORPUS none is named", "data_source", "download_missing")
@@ -138,15 +141,19 @@ class CatalogFeed:
         if self.settings.mixing_rate:  # The settings record the function, but not what it does.
             self.description["rates"] = self._by_dataset(lambda task: f"{task.rate:.9g}")
 
-    def vocabulary(self, model: Model) -> Vocabulary | Tokenizer | None:
+    def vocabulary(self, model: Model) -> AnyVocabulary | None:
         model.encoding(self.settings)  # Raises if there is none.
         return model.vocabulary
 
-    def check(self, model: Model, with_choices: bool = False) -> list[str]:
+    def check(self, model: Model, with_choices: bool = False, quick: bool = False) -> list[str]:
         validated = (
             [part for part in self._validation_parts if part.task.is_strict] if self.settings.eval_period else []
         )
-        counts = check_rows(self._parts(with_choices) + validated, model.encoding(self.settings))
+        for task in (part.task for part in self.parts if part.task.is_strict):
+            check_metric_names(task.template)
+        steps = self.settings.train_steps_relative or (self.settings.train_steps or 0) - model.step
+        met = 0 if quick else steps * self.settings.batch_size
+        counts = check_rows(self._parts(with_choices) + validated, model.encoding(self.settings), met)
         return list(notes(counts, self.settings.task_feature_lengths))
 
     def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
@@ -206,12 +213,12 @@ class CorpusFeed:
         self.datasets: list[str] = []
         self.description = {"tasks": ["prefix_lm"], "rows": {"the corpus": [self._rows.count, self._rows.checksum]}}
 
-    def vocabulary(self, model: Model) -> Vocabulary:
-        if not isinstance(model.vocabulary, Vocabulary):
+    def vocabulary(self, model: Model) -> AnyVocabulary:
+        if model.max_positions is not None or model.vocabulary is None:
             raise T0xError(f"CORPUS adapts a T5 with its vocabulary, and {model.name} is not one.")
         return model.vocabulary
 
-    def check(self, model: Model, with_choices: bool = False) -> list[str]:
+    def check(self, model: Model, with_choices: bool = False, quick: bool = False) -> list[str]:
         _refuse_choices(with_choices, "a corpus")
         self.vocabulary(model)
         return check_corpus(self._rows, model.encoding(self.settings))
@@ -219,7 +226,8 @@ class CorpusFeed:
     def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
         _refuse_choices(with_choices, "a corpus")
         shared = self._rows, self.vocabulary(model), self.settings.task_feature_lengths, self.settings.random_seed
-        return [PrefixStream(*shared, number, self._count) for number in range(self._count)]
+        control_tokens = model.encoding(self.settings).settings_used["control_tokens"]
+        return [PrefixStream(*shared, number, self._count, control_tokens) for number in range(self._count)]
 
     def validation_examples(self, model: Model) -> list[Example]:
         return []
@@ -254,10 +262,10 @@ class SeqioFeed:
         self.datasets = sorted({task.source.task.dataset.name for task in trained if hasattr(task.source, "task")})
         self.description = {"tasks": [task.name for task in trained], "missing": missing, "shards": self.shards}
 
-    def vocabulary(self, model: Model) -> Vocabulary | Tokenizer | None:
+    def vocabulary(self, model: Model) -> AnyVocabulary | None:
         return self._seqio.provider_vocabulary(self._provider, model.vocabulary)
 
-    def check(self, model: Model, with_choices: bool = False) -> list[str]:
+    def check(self, model: Model, with_choices: bool = False, quick: bool = False) -> list[str]:
         """SeqIO hands over tokens that are already cut, so a feature that is full counts as cut."""
         _refuse_choices(with_choices, "a SeqIO task")
         lengths, name = self.settings.task_feature_lengths, str(self.settings.mixture_or_task_name)

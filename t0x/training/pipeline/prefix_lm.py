@@ -9,7 +9,8 @@ from t0x.sources.rows import Rows
 from t0x.sources.shards import read_files
 from t0x.tasks.shuffling import hash_to_int, permute
 from t0x.tokens.encoding import Encoding
-from t0x.tokens.vocabulary import Tokens, Vocabulary
+from t0x.tokens.tokenizer import AnyVocabulary
+from t0x.tokens.vocabulary import Tokens
 from t0x.training.pipeline.examples import Example
 
 _MOST_TOKENS = 65_536  # Taken from one document at a visit.
@@ -21,10 +22,18 @@ class PrefixStream:
     """Stream `number` of `count`. As in T5, a document is cut into segments, and each is split at a random token."""
 
     def __init__(
-        self, rows: Rows, vocabulary: Vocabulary, lengths: FeatureLengths, seed: int, number: int = 0, count: int = 1
+        self,
+        rows: Rows,
+        vocabulary: AnyVocabulary,
+        lengths: FeatureLengths,
+        seed: int,
+        number: int = 0,
+        count: int = 1,
+        control_tokens: bool = False,
     ) -> None:
         self._rows, self._vocabulary, self._lengths, self._seed = rows, vocabulary, lengths, seed
         self._position, self._stride, self._segment = number, count, 0
+        self._control_tokens = control_tokens
 
     def __iter__(self) -> Iterator[Example]:
         empty = 0
@@ -45,7 +54,7 @@ class PrefixStream:
         epoch, index = divmod(self._position, self._rows.count)
         index = permute(index, self._rows.count, f"{self._seed}/corpus/{epoch}")
         text = _text(self._rows, index)
-        tokens, length = self._vocabulary.encode(text), self._lengths.inputs - 1
+        tokens, length = self._vocabulary.encode(text, control_tokens=self._control_tokens), self._lengths.inputs - 1
         start = hash_to_int(self._seed, self._position) % (1 + max(0, len(tokens) - 1) // _MOST_TOKENS) * _MOST_TOKENS
         tokens = tokens[start : start + _MOST_TOKENS]
         return [segment for at in range(0, len(tokens), length) if len(segment := tokens[at : at + length]) > 1]

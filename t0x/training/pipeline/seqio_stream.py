@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from t0x.errors import T0xError, first_line, unknown_name
 from t0x.settings import FeatureLengths
-from t0x.tokens.tokenizer import Tokenizer
+from t0x.tokens.tokenizer import AnyVocabulary
 from t0x.tokens.vocabulary import Vocabulary
 from t0x.training.pipeline.examples import Example
 
@@ -46,9 +46,7 @@ def subtasks(provider: Any) -> list[Any]:
     return list(seqio.get_subtasks(provider))
 
 
-def provider_vocabulary(
-    provider: Any, model_vocabulary: Vocabulary | Tokenizer | None
-) -> Vocabulary | Tokenizer | None:
+def provider_vocabulary(provider: Any, model_vocabulary: AnyVocabulary | None) -> AnyVocabulary | None:
     """The model's vocabulary, after checking that the task shares it; or the task's, if the model has none."""
     for feature in ("targets", "inputs"):
         own = provider.output_features[feature].vocabulary
