@@ -9,7 +9,7 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
-from seqio_tasks.preprocessors import NEGATIVE
+from seqio_tasks.preprocessors import NEGATIVE, with_escapes
 from t0x.prompts.template import Prompt
 from t0x.tasks.questions import Invalid, Question, ask
 from t0x.tasks.splits import Source, TaskRows, require_tasks
@@ -96,7 +96,7 @@ class PromptSource(seqio.DataSource):
         inputs, targets = as_text(prompt, answer, self.task.direction)
         texts = {f"{prefix}inputs": inputs, f"{prefix}targets": targets}
         parts = {"instance": prompt.input, "choices": prompt.choices, f"{prefix}label": answer}  # For shortening.
-        return texts | parts if self.task.direction == "flipped" else texts
+        return with_escapes(texts | parts if self.task.direction == "flipped" else texts)
 
     def _text_signature(self, prefix: str = "") -> dict[str, Any]:
         return {key: _TEXTS if key == "choices" else _TEXT for key in self._texts(Prompt("", ""), "", prefix)}
