@@ -78,6 +78,7 @@ def leaks(trained: list[Dataset], evaluated: list[Task]) -> list[str]:
 def sample_rows(settings: TrainSettings, source: Source, model: Model, with_choices: bool = False) -> RowSample:
     """Of the data at hand. Raises for what training would refuse."""
     feed = open_feed(settings.model_copy(update={"skip_missing": True}), source)
+    model = feed.taught(model)
     notes = feed.check(model, with_choices, quick=True)
     packer = Packer(feed.streams(model, with_choices)[0], row_shape(model.config, settings), pack=settings.pack)
     examples = [example for _ in range(SAMPLED_ROWS) for example in packer.next_row()]

@@ -190,7 +190,11 @@ class OwnTask(Task):
                     continue
                 yield rows.where(index), values, choices
 
-        return self.labels == "text" if self.labels else label.is_text_in(sample(), self.template)
+        if self.labels != "text":
+            return self.labels is None and label.is_text_in(sample(), self.template)
+        # Booleans stay indices of choices such as "bad" and "good", which say neither yes nor no.
+        values = ((value_at(row, label.path), choices) for _, row, choices in sample())
+        return not all(as_truth(x) is not None and find_choice(x, choices) is None for x, choices in values)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -42,8 +42,8 @@ def answer_list(template: Template) -> AnswerList | None:
             return pick
         # It draws from a list of its own, which it fills in a loop.
         loops = {path for loop in body.find_all(nodes.For) if (path := path_of(loop.iter))}
-        if len(loops) == 1 and (path := loops.pop())[0] in template.fields:
-            return AnswerList(path, True, False)
+        if len(loops) == 1 and (looped := loops.pop())[0] in template.fields:
+            return AnswerList(looped, True, False)
     # If it takes other items too, or those of a parallel list, then the first has a meaning of its own.
     indexed = {path_of(node.node) for node in body.find_all(nodes.Getitem) if not _is_key(node.arg)}
     indexed |= {path_of(node.node) for node in body.find_all(nodes.Filter) if node.name in ("first", "last")}

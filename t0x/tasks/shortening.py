@@ -33,7 +33,7 @@ def _cut_text(text: str, characters: int) -> str:
 
 
 def _first_items(items: list[str], characters: int) -> list[str]:
-    kept = []
+    kept: list[str] = []
     for item in items:
         if len(item) > characters:
             return kept or [_cut_text(item, characters)]

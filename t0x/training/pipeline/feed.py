@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from t0x.checkpoints.conventions import as_trained
 from t0x.errors import T0xError, unknown_name
 from t0x.evaluation.metrics import check_metric_names
 from t0x.models.model import Model
@@ -18,7 +19,7 @@ from t0x.tasks.mixtures import find_tasks, split_names, unnamed
 from t0x.tasks.rates import Entry, Mixing
 from t0x.tasks.shuffling import hash_to_int
 from t0x.tasks.splits import Source, TaskRows, open_source, open_tasks, require_tasks
-from t0x.tasks.task import Task
+from t0x.tasks.task import Direction, Task
 from t0x.tokens.tokenizer import AnyVocabulary
 from t0x.training.pipeline.checking import check_rows, notes
 from t0x.training.pipeline.examples import Example, ExampleStream
@@ -36,9 +37,16 @@ _CHECKED_SEQIO_EXAMPLES = 200
 class Feed(Protocol):
     datasets: list[str]  # Those with templates that it trains on.
     description: dict[str, Any]  # What a resumed run must find unchanged.
+    direction: Direction  # That of its tasks, if they all have the same.
 
     def vocabulary(self, model: Model) -> AnyVocabulary | None: ...
     def validation_examples(self, model: Model) -> list[Example]: ...
+
+    def taught(self, model: Model, resumed_format: int = 0) -> Model:
+        """The model with the vocabulary and the conventions of this data, for the other methods and to be stored.
+
+        `resumed_format` is the format of the model directory, if the run is resumed.
+        """
 
     def check(self, model: Model, with_choices: bool = False, quick: bool = False) -> list[str]:
         """Raises for rows that are refused, and returns notes on what is cut or lost. `model` needs no weights.
@@ -89,6 +97,14 @@ def _refuse_choices(with_choices: bool, data: str) -> None:
         raise T0xError(f"The objective scores each of a question's choices, and {data} has none.")
 
 
+def _one_direction(directions: set[Direction]) -> Direction:
+    return next(iter(directions)) if len(directions) == 1 else "direct"
+
+
+def _with_default_eos(settings: TrainSettings, input_eos: bool) -> TrainSettings:
+    return settings.model_copy(update={"input_eos": input_eos}) if settings.input_eos is None else settings
+
+
 def _stream_count(settings: TrainSettings) -> int:
     """It depends on the batch size alone, so the batches do not depend on the hardware."""
     if not settings.shuffle:
@@ -130,6 +146,7 @@ class CatalogFeed:
         self.parts, empty = self._weighed(entries, opened.found)
         self.datasets = sorted({part.task.dataset.name for part in self.parts})
         trained = {part.task for part in self.parts}
+        self.direction = _one_direction({task.direction for task in trained})
         whole = [part for part in opened.found if part.task in trained]
         whole += self._validation_parts if self.settings.eval_period else []
         self.description = {
@@ -144,6 +161,10 @@ class CatalogFeed:
     def vocabulary(self, model: Model) -> AnyVocabulary | None:
         model.encoding(self.settings)  # Raises if there is none.
         return model.vocabulary
+
+    def taught(self, model: Model, resumed_format: int = 0) -> Model:
+        self.vocabulary(model)
+        return as_trained(model, self.settings, self.direction, resumed_format)
 
     def check(self, model: Model, with_choices: bool = False, quick: bool = False) -> list[str]:
         validated = (
@@ -211,6 +232,7 @@ class CorpusFeed:
             raise T0xError("A run trains on CORPUS or on tasks. Set MIXTURE_OR_TASK_MODULE to None.")
         self._count, self._rows = _stream_count(self.settings), read_corpus(str(self.settings.corpus))
         self.datasets: list[str] = []
+        self.direction: Direction = "direct"
         self.description = {"tasks": ["prefix_lm"], "rows": {"the corpus": [self._rows.count, self._rows.checksum]}}
 
     def vocabulary(self, model: Model) -> AnyVocabulary:
@@ -218,16 +240,21 @@ class CorpusFeed:
             raise T0xError(f"CORPUS adapts a T5 with its vocabulary, and {model.name} is not one.")
         return model.vocabulary
 
+    def taught(self, model: Model, resumed_format: int = 0) -> Model:
+        self.vocabulary(model)
+        settings = self.settings if resumed_format else _with_default_eos(self.settings, True)  # As in T5.
+        return as_trained(model, settings, self.direction, resumed_format)
+
     def check(self, model: Model, with_choices: bool = False, quick: bool = False) -> list[str]:
         _refuse_choices(with_choices, "a corpus")
-        self.vocabulary(model)
         return check_corpus(self._rows, model.encoding(self.settings))
 
     def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
         _refuse_choices(with_choices, "a corpus")
         shared = self._rows, self.vocabulary(model), self.settings.task_feature_lengths, self.settings.random_seed
         control_tokens = model.encoding(self.settings).settings_used["control_tokens"]
-        return [PrefixStream(*shared, number, self._count, control_tokens) for number in range(self._count)]
+        input_eos = self.settings.input_eos is not False or model.conventions.resumes_format_1
+        return [PrefixStream(*shared, number, self._count, control_tokens, input_eos) for number in range(self._count)]
 
     def validation_examples(self, model: Model) -> list[Example]:
         return []
@@ -260,10 +287,21 @@ class SeqioFeed:
             log.warning("Going on without the tasks that have no train split: %s.", ", ".join(missing))
         trained = [task for task in self._tasks if task.name not in missing]
         self.datasets = sorted({task.source.task.dataset.name for task in trained if hasattr(task.source, "task")})
+        own = (getattr(task.source, "task", None) for task in trained)
+        self.direction = _one_direction({task.direction if task else "direct" for task in own})
         self.description = {"tasks": [task.name for task in trained], "missing": missing, "shards": self.shards}
 
     def vocabulary(self, model: Model) -> AnyVocabulary | None:
         return self._seqio.provider_vocabulary(self._provider, model.vocabulary)
+
+    def taught(self, model: Model, resumed_format: int = 0) -> Model:
+        if self.settings.chat_template:
+            raise T0xError("CHAT_TEMPLATE is for tasks that t0x tokenizes, and a SeqIO task tokenizes its own text.")
+        model = replace(model, vocabulary=self.vocabulary(model))
+        settings = self.settings.model_copy(update={"chat_template": False})
+        if model.max_positions is None and self.direction == "direct" and not resumed_format:
+            settings = _with_default_eos(settings, self._provider.output_features["inputs"].add_eos)
+        return as_trained(model, settings, self.direction, resumed_format)
 
     def check(self, model: Model, with_choices: bool = False, quick: bool = False) -> list[str]:
         """SeqIO hands over tokens that are already cut, so a feature that is full counts as cut."""
@@ -293,6 +331,9 @@ class SeqioFeed:
 
     def _stream(self, split: str, model: Model, seed: int, shard: tuple[int, int] = (0, 1)) -> ExampleStream:
         lengths, vocab_size = self.settings.task_feature_lengths, model.config.vocab_size
+        is_old = model.conventions.resumes_format_1  # Then INPUT_EOS had no say, and text made control tokens.
+        if is_old or self.settings.control_tokens:  # For catalog tasks in the user's mixture.
+            os.environ["T0X_CONTROL_TOKENS"] = "1"
         return self._seqio.SeqioStream(
             self._provider,
             split,
@@ -302,4 +343,5 @@ class SeqioFeed:
             shard=shard,
             shuffle=self.settings.shuffle,
             negatives=self.settings.unlikelihood_weight > 0,
+            input_eos=None if is_old or self.direction != "direct" else self.settings.input_eos,
         )

@@ -30,10 +30,11 @@ class PrefixStream:
         number: int = 0,
         count: int = 1,
         control_tokens: bool = False,
+        input_eos: bool = True,
     ) -> None:
         self._rows, self._vocabulary, self._lengths, self._seed = rows, vocabulary, lengths, seed
         self._position, self._stride, self._segment = number, count, 0
-        self._control_tokens = control_tokens
+        self._control_tokens, self._input_eos = control_tokens, input_eos
 
     def __iter__(self) -> Iterator[Example]:
         empty = 0
@@ -46,7 +47,8 @@ class PrefixStream:
                     1 + hash_to_int(self._seed, self._position, self._segment) % (len(tokens) - 1),
                     self._vocabulary.eos,
                 )
-                yield Example((*tokens[:split], eos), (*tokens[split:][: self._lengths.targets - 1], eos))
+                inputs = (*tokens[:split], *[eos] * self._input_eos)
+                yield Example(inputs, (*tokens[split:][: self._lengths.targets - 1], eos))
             self._position, self._segment = self._position + self._stride, 0
         raise T0xError(f"The corpus gave {_MOST_EMPTY:,} documents in a row with fewer than two tokens.")
 

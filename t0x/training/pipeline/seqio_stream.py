@@ -14,7 +14,7 @@ import tensorflow as tf
 from t0x.errors import T0xError, first_line, unknown_name
 from t0x.settings import FeatureLengths
 from t0x.tokens.tokenizer import AnyVocabulary
-from t0x.tokens.vocabulary import Vocabulary
+from t0x.tokens.vocabulary import Tokens, Vocabulary
 from t0x.training.pipeline.examples import Example
 
 _MAX_EMPTY = 10_000
@@ -76,7 +76,11 @@ class SeqioStream:
         shard: tuple[int, int] = (0, 1),
         shuffle: bool = True,
         negatives: bool = False,
+        input_eos: bool | None = None,
     ) -> None:
+        """`input_eos` overrides the task's own `add_eos` for its inputs."""
+        feature = provider.output_features["inputs"]
+        self._input_eos, self._eos = None if input_eos == feature.add_eos else input_eos, feature.vocabulary.eos_id
         self._name, self._vocab_size, self._taken = provider.name, vocab_size, 0
         sizes = lengths.model_dump()
         if negatives and {"negative_inputs", "negative_targets"} <= provider.output_features.keys():
@@ -101,6 +105,10 @@ class SeqioStream:
             for features in dataset.skip(self._taken).as_numpy_iterator():
                 self._taken += 1
                 example = Example(*(tuple(feature.tolist()) for feature in features))
+                if self._input_eos is not None:
+                    example = example._replace(
+                        inputs=self._ended(example.inputs), negative_inputs=self._ended(example.negative_inputs)
+                    )
                 empty = 0 if all(example[: len(features)]) else empty + 1
                 if empty > _MAX_EMPTY:
                     raise T0xError(
@@ -108,12 +116,16 @@ class SeqioStream:
                     )
                 if empty:
                     continue
-                if not all(min(tokens) >= 0 and max(tokens) < self._vocab_size for tokens in example if tokens):
+                if not all(feature.min() >= 0 and feature.max() < self._vocab_size for feature in features):
                     raise T0xError(f"{self._name} gave a token outside the model's vocabulary of {self._vocab_size:,}.")
                 yield example
         except tf.errors.OpError as error:
             raise T0xError(f"The pipeline of {self._name} failed: {first_line(Exception(error.message))}") from error
         raise T0xError(f"{self._name} ran out of examples after {self._taken:,}.")
+
+    def _ended(self, tokens: Tokens) -> Tokens:
+        tokens = tokens[:-1] if tokens[-1:] == (self._eos,) else tokens
+        return (*tokens[: self._sizes["inputs"] - 1], self._eos) if self._input_eos and tokens else tokens
 
     def get_state(self) -> Any:
         return {"taken": self._taken}
