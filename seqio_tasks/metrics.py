@@ -14,10 +14,6 @@ from t0x.prompts.template import Template
 Candidate = tuple[tuple[int, int], float]  # (row, choice), and the credit that the choice earns.
 
 
-def strip(text: str, **_: Any) -> str:
-    return text.strip()
-
-
 def as_text(text: str, example: Mapping[str, Any] | None = None, is_target: bool = False) -> str | list[str]:
     """An answer; or for a target, every gold answer of its row."""
     if not is_target:

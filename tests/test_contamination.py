@@ -12,6 +12,7 @@ import pytest
 from t0x import T0xError
 from t0x.contamination import index, shards
 from t0x.contamination.check import find_contamination
+from t0x.runtime.claims import claimed
 from tests.support import ROOT, read_lines, write_rows
 
 RTE = "super_glue/rte"
@@ -70,7 +71,7 @@ class Project:
 
     def scan(self, corpus, tasks=RTE, **options):
         self.results = find_contamination(
-            corpus, tasks, self.output, data_dir=self.folder / "data", **{"workers": 1} | options
+            corpus, tasks, self.output, data_dir=self.folder / "data", **{"workers": 1, "overwrite": True} | options
         )
         return read_lines(self.output / "matches.jsonl")
 
@@ -294,6 +295,33 @@ def test_the_results_of_an_evaluation_are_not_overwritten(project):
     with pytest.raises(T0xError, match="another --output_dir"):
         project.scan(project.file("c.jsonl", ["text"]))
     assert results.read_bytes() == b'{"format": 1, "tasks": []}'
+
+
+@pytest.mark.parametrize("is_beside_results", [False, True])
+def test_matches_that_t0x_did_not_write_are_never_replaced(project, is_beside_results):
+    corpus = project.file("c.jsonl", [words("p", 16)])
+    if is_beside_results:
+        project.scan(corpus)
+    mine = project.file("out/matches.jsonl", ["mine"])
+    with pytest.raises(T0xError, match=r"matches\.jsonl is not from `t0x contamination`"):
+        project.scan(corpus)
+    with pytest.raises(T0xError, match="This check reads"):
+        project.scan(mine)
+    assert mine.read_bytes() == json_lines(["mine"])
+
+
+def test_only_the_same_check_replaces_results_unasked(project):
+    corpus = project.file("c.jsonl", [words("p", 16)])
+    found = project.scan(corpus)
+    assert project.scan(corpus, overwrite=False) == found
+    with pytest.raises(T0xError, match="another check, which differs in min_tokens"):
+        project.scan(corpus, min_tokens=17, overwrite=False)
+    with claimed(project.output), pytest.raises(T0xError, match="in use by another job"):
+        project.scan(corpus)
+    project.rows([{"premise": words("q", 30), "hypothesis": words("h", 10)}])
+    with pytest.raises(T0xError, match="differs in the tasks or their rows"):
+        project.scan(corpus, overwrite=False)
+    assert read_lines(project.output / "matches.jsonl") == found
 
 
 def test_memory_is_flat_at_ten_times_the_corpus(project):

@@ -9,7 +9,7 @@ from tests.support import SAMPLE, random_tokens, write_rows
 
 
 def ends_early(tokens):
-    return tokens[-1] % 16 == 0
+    return tokens[-1] % 32 == 0
 
 
 def requests(longest, most_tokens):

@@ -44,6 +44,12 @@ def test_a_killed_evaluation_continues(stopped, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["predictions.jsonl", "results.json"]
 
 
+def test_another_evaluation_leaves_a_stopped_ones_work(stopped, tmp_path):
+    kept = sorted((tmp_path / "unfinished").iterdir())
+    t0x.evaluate(stopped[0], "super_glue/copa", data_dir=SAMPLE, output_dir=tmp_path)
+    assert sorted((tmp_path / "unfinished").iterdir()) == kept
+
+
 def test_nothing_is_reused_after_one_weight_or_the_tokens_change(stopped, tiny, tmp_path):
     scorer, whole, parts = stopped
     params = jax.tree.map(lambda weight: weight, tiny.params)

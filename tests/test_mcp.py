@@ -140,6 +140,15 @@ def test_a_question_is_never_its_own_shot(evaluate):
         evaluate(shots=6)
 
 
+def test_no_shot_is_a_copy_of_the_question(scorer):
+    rows = [{"text": text, "label": 0} for text in ("dull", "Dull", "slow", "dull", "long")]
+    template = {"name": "t", "jinja": "{{ text }}? ||| {{ answer_choices[label] }}", "answer_choices": "bad ||| good"}
+    predictions = t0x.evaluate(scorer, data=rows, templates=template, shots=3, shot_split="test").predictions
+    for line in predictions:
+        assert line.input.lower().count(rows[line.row]["text"].lower()) == 1
+    assert [(line.shots, line.shots_dropped) for line in predictions[1:3]] == [(2, 1), (3, 0)]
+
+
 def test_whole_shots_are_dropped_and_counted(model, evaluate):
     whole = evaluate(shots=5, limit=1).predictions[0].input
     kept = "\n\n".join(whole.split("\n\n")[3:])

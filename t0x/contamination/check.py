@@ -19,9 +19,8 @@ from t0x.contamination.tokens import RULE
 from t0x.errors import T0xError
 from t0x.runtime.claims import claimed
 from t0x.runtime.files import whole_or_nothing
-from t0x.settings import Settings
 from t0x.tasks.mixtures import find_tasks
-from t0x.tasks.splits import open_source, require_tasks
+from t0x.tasks.splits import Source, require_tasks
 
 log = logging.getLogger(__name__)
 
@@ -70,8 +69,7 @@ def find_contamination(
     }
     report.require_replaceable(directory, settings, None, overwrite)
     files = find_files(names, left_out=outputs)
-    rows_from = {"data_dir": data_dir, "data_source": data_source, "download_missing": download_missing}
-    source = open_source(Settings.checked(rows_from), [], split or "test")
+    source = Source(data_dir, data_source, download_missing=download_missing)
     opened = require_tasks(find_tasks(tasks), split, source, skip_missing=skip_missing)
     examples = examples_of(opened.found, limit)
     texts = hashlib.sha256(json.dumps(examples).encode()).hexdigest()[:16]

@@ -11,6 +11,7 @@ from jaxtyping import Int, UInt8, UInt32, UInt64
 TOKEN = re.compile(r"\w+|[^\w\s]")
 RULE = "A token is a run of letters, digits and _, or any other character but white space. Case is ignored."
 
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # Rows are read with U+FFFD in its place, so the two are equal.
 _SPACE, _WORD, _MARK = range(3)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -22,7 +23,7 @@ class Tokens(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)  # Rows often share a passage.
 def exact_tokens(passage: str) -> list[str]:
-    return [token.casefold() for token in TOKEN.findall(passage)]
+    return [token.casefold() for token in TOKEN.findall(_HALF_CHARACTER.sub("\ufffd", passage))]
 
 
 def hashed_tokens(text: str) -> Tokens:
@@ -59,6 +60,7 @@ def _character_tables() -> tuple[UInt8[np.ndarray, " unicode"], UInt32[np.ndarra
             kinds[run.start() : run.end()] = kind
     values = np.random.default_rng(0).integers(2**32, size=len(unicode), dtype=np.uint32)
     values[kinds == _SPACE] = 0
+    values[0xD800:0xE000] = values[0xFFFD]
     for code, character in enumerate(unicode[:0x20000]):  # No later plane has case.
         if (folded := character.casefold()) != character:
             values[code] = values[list(map(ord, folded))].sum(dtype=np.uint32)

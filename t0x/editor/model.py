@@ -27,11 +27,8 @@ class LazyModel:
 
     @functools.cached_property
     def encoding_for(self) -> Callable[[EvalSettings], Encoding]:
-        if self._settings.model != DEFAULT_MODEL:
-            return tokens_of(self._settings)[0]
-        # Its tokens are T5's, with an EOS on the input, so a preview need not fetch it.
-        stock, input_eos = tokens_of(self._settings.changed(model=""))[0], self._settings.input_eos is not False
-        return lambda settings: stock(settings.changed(input_eos=input_eos))
+        is_default = self._settings.model == DEFAULT_MODEL  # Its tokens are T5's, so a preview need not fetch it.
+        return tokens_of(self._settings.changed(model="") if is_default else self._settings)[0]
 
     @functools.cached_property
     def _scorer(self) -> Scorer:

@@ -9,7 +9,7 @@ from t0x.editor.workspace import Workspace
 from t0x.errors import T0xError
 from t0x.evaluation.checking import check_template
 from t0x.evaluation.examples import Skipped, examples_of
-from t0x.evaluation.queries import Asked, query_for
+from t0x.evaluation.queries import is_truncated, query_for
 from t0x.evaluation.suite import Suite
 from t0x.prompts.template import Row
 from t0x.sources.tables import plain_name
@@ -58,4 +58,4 @@ def _prompt(suite: Suite, encoding: Encoding) -> dict[str, Any]:
         query = query_for(example, encoding)
     except T0xError as error:
         return {"fault": str(error)}
-    return {**suite.settings.method.preview(example, query), "cut": Asked(0, example, query).is_truncated}
+    return {**suite.settings.method.preview(example, query), "cut": is_truncated(example, query)}

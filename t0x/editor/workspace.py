@@ -28,7 +28,8 @@ class Workspace:
 
     def __init__(self, settings: EvalSettings, folder: Path) -> None:
         self.settings, self._folder = settings, folder.expanduser()
-        self._source, self._reading = Source(settings.data_dir, settings.data_source), threading.Lock()
+        self._source = Source(settings.data_dir, settings.data_source, download_missing=settings.download_missing)
+        self._reading = threading.Lock()
         self._own: OwnDataset | None = None
         if settings.data is not None and settings.tasks:
             raise T0xError("Name a dataset or give --data, not both.")
@@ -114,7 +115,7 @@ class Workspace:
             published = []
         if self.first and not self._own and self.first not in published and not self.first.startswith("bigbench/"):
             raise unknown_name("dataset", self.first, published)
-        if folder := self._source.data_dir:
+        if (folder := self._source.data_dir) and not self.settings.download_missing:
             published = [name for name in published if (folder / name).is_dir()]
         if not (names := list(dict.fromkeys(filter(None, [self.first, *published])))):
             raise T0xError(f"The data folder {folder} has no dataset that t0x knows. Give your own rows with --data.")

@@ -8,7 +8,7 @@ from typing import Any
 from t0x.errors import T0xError
 from t0x.evaluation.methods.base import Answer
 from t0x.evaluation.predictions import Prediction, choose
-from t0x.evaluation.queries import Asked
+from t0x.evaluation.queries import Asked, is_truncated
 
 # A method's details under these names are fields of the prediction. Others go in its `details`.
 _OPTIONAL = {field.name for field in dataclasses.fields(Prediction) if field.default is None} - {"details", "metrics"}
@@ -21,7 +21,7 @@ def predict(asked: Asked, output: Sequence[Any]) -> Prediction:
         raise _bad_answer(asked, f"{type(answer).__name__} in place of a t0x.Answer")
     fields = _generated(asked, output, answer) if query.max_tokens else _ranked(asked, output, answer)
     fields |= {
-        "truncated": asked.is_truncated,
+        "truncated": is_truncated(example, query),
         "lost_characters": example.lost_characters or None,
         "references": example.prompt.references or None if example.prompt.target else None,
         "details": {name: value for name, value in answer.details.items() if name not in _OPTIONAL} or None,

@@ -25,6 +25,7 @@ class OutputCache:
         """`model_key` is JSON that changes with whatever in the model could change its outputs."""
         self._folder, self._model_key = output_dir and output_dir / FOLDER, model_key
         self._has_files = bool(hosts.from_leader(self._folder is not None and self._folder.exists()))
+        self._paths: list[epath.Path] = []
         self.reused = 0  # Of the chunks that were asked for.
 
     def get(self, asked: Any, compute: Callable[[], Any], is_last: bool) -> Any:
@@ -32,6 +33,7 @@ class OutputCache:
         if self._folder is None or (is_last and not self._has_files):
             return compute()
         path = self._folder / f"{hashlib.sha256(json.dumps([self._model_key, asked]).encode()).hexdigest()}.json"
+        self._paths.append(path)
         if self._has_files and (kept := hosts.from_leader(_read(path) if hosts.is_leader() else None)) is not None:
             self.reused += 1
             return kept
@@ -41,9 +43,10 @@ class OutputCache:
         return outputs
 
     def discard(self) -> None:
+        """This evaluation's files. Another that was stopped in the same folder can still continue."""
         if self._folder and self._folder.exists():
-            for path in self._folder.glob(f"{'?' * 64}.json"):
-                path.unlink()
+            for path in self._paths:
+                path.unlink(missing_ok=True)
             if self._folder.exists() and not any(self._folder.iterdir()):
                 self._folder.rmdir()
 

@@ -11,14 +11,13 @@ from tabulate import tabulate
 
 from t0x.errors import T0xError
 from t0x.evaluation.examples import Skipped, examples_of
-from t0x.evaluation.queries import Asked, query_for
+from t0x.evaluation.queries import is_truncated, query_for
 from t0x.evaluation.settings import FOR_SAVING, FOR_SCORING, EvalSettings
 from t0x.evaluation.suite import SuiteTask, open_suite
 from t0x.tasks.questions import Invalid
 from t0x.tasks.splits import TaskRows
 from t0x.tasks.task import Direction
-from t0x.tokens.encoding import Encoding, T5Encoding
-from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
+from t0x.tokens.encoding import Encoding, stock_t5_encoding
 
 _FAULTS_SHOWN = 5  # For each template.
 _CLASSES_SHOWN = 6
@@ -90,11 +89,6 @@ def check_prompts(tasks: str | None = None, model: str | None = None, **settings
     return Checks([check_template(task, encoding, suite.settings) for task in suite.tasks], suite.left_out)
 
 
-def stock_t5_encoding(settings: EvalSettings) -> Encoding:
-    vocabulary = Vocabulary.from_file(settings.vocabulary or t5_vocabulary_file())
-    return T5Encoding(vocabulary, settings.task_feature_lengths, bool(settings.input_eos))
-
-
 def tokens_of(settings: EvalSettings) -> tuple[Callable[[EvalSettings], Encoding], Direction]:
     """How to make the model's encoding, and its direction, without its weights. With no model, they are T5's."""
     if not settings.model:
@@ -121,7 +115,7 @@ def check_template(task: SuiteTask, encoding: Encoding, settings: EvalSettings) 
             check.input_tokens.append(len(query.pairs[0].context))
             answers = (len(encoding.as_seen(answer)) for answer in example.choices or [prompt.target])
             check.longest_answer = max(check.longest_answer, *answers)
-            check.truncated += Asked(0, example, query).is_truncated
+            check.truncated += is_truncated(example, query)
             check.lost_characters += example.lost_characters
             if prompt.target in example.choices:
                 first_choices = first_choices or set(example.choices)

@@ -74,12 +74,14 @@ def run_evaluation(
             raise
         suite = open_tasks(settings, direction=outline.conventions.direction)
         check_rows(suite, outline.encoding(suite.settings))
+    recorded = recorded_settings(suite, outline, dtype)
+    if settings.input_eos is False and recorded["input_eos"]:
+        raise T0xError(f"The method {recorded['method']} always ends a T5's inputs with EOS, but INPUT_EOS is False.")
     with contextlib.ExitStack() as stack:
         if directory and hosts.is_leader():
             refuse_inputs(directory, [settings.data, settings.templates, settings.own_datasets])
             stack.enter_context(claimed(directory))
-            identity = recorded_settings(suite, outline, dtype), {"tasks": suite.fingerprint}
-            require_replaceable(directory, *identity, overwrite=settings.overwrite)
+            require_replaceable(directory, recorded, {"tasks": suite.fingerprint}, overwrite=settings.overwrite)
         model = loaded or read_model(settings.model, settings, layout, kernel_dtype=dtype)
         scorer = model if isinstance(model, Scorer) else Scorer(model, dtype, settings.batch_tokens, settings.attention)
         with hosts.phase("scoring"), recording(settings.profile_dir):

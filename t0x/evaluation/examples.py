@@ -54,8 +54,8 @@ class EvalExample:
     def input_fields(self) -> list[str]:
         """The names of the text fields that the template prints before its target."""
         analysis = self.task.template.analysis
-        printed = analysis.printed & analysis.before_target
-        return [name for name, value in self.fields.items() if field_name(name) in printed and isinstance(value, str)]
+        paths = {name: (field_name(name),) for name, value in self.fields.items() if isinstance(value, str)}
+        return [name for name, path in paths.items() if analysis.is_printed(path) and analysis.is_in_input(path)]
 
     def with_fields(self, changes: Mapping[str, Any]) -> "EvalExample | None":
         """The example with its input rendered from other values, or None if that is empty. Its choices stay."""

@@ -63,8 +63,8 @@ class Inference:
 
     def _generate(self, chunk: Sequence[Asked], is_last: bool, show: Progress) -> Iterator[Sequence[int]]:
         starts: list[Any] = [(asked.query.pairs[0].context, asked.query.max_tokens) for asked in chunk]
-        is_finished = self._encoding.is_finished
-        yield from self._outputs(starts, lambda: self._scorer.generate(starts, is_finished, show), is_last)
+        is_finished, key = self._encoding.is_finished, [starts, sorted(self._encoding.stop_tokens)]
+        yield from self._outputs(key, lambda: self._scorer.generate(starts, is_finished, show), is_last)
 
     def _outputs(self, requests: Any, compute: Callable[[], Any], is_last: bool) -> Any:
         self._scorer.timing = Timing()

@@ -48,7 +48,8 @@ def evaluate_suite(suite: Suite, scorer: Scorer, cache: OutputCache | None = Non
 def recorded_settings(suite: Suite, model: Model, dtype: str) -> dict[str, Any]:
     """With what was used in place of each setting that was left to the model or the machine."""
     used = {"dtype": dtype, "step": model.step, "t0x_version": t0x.__version__}
-    return suite.settings.recorded() | model.encoding(suite.settings).settings_used | used
+    conventions: dict[str, Any] = suite.settings.method.conventions(model.encoding(suite.settings))
+    return suite.settings.recorded() | conventions | used
 
 
 def _blank(suite: Suite, number: int, unscored: Unscored) -> TaskResult:

@@ -16,10 +16,10 @@ class Asked(NamedTuple):
     example: EvalExample
     query: Query
 
-    @property
-    def is_truncated(self) -> bool:
-        prompts = self.example.prompt, *self.example.shots
-        return any(prompt.cut_a_field for prompt in prompts) or any(pair.truncated for pair in self.query.pairs)
+
+def is_truncated(example: EvalExample, query: Query) -> bool:
+    prompts = example.prompt, *example.shots
+    return any(prompt.cut_a_field for prompt in prompts) or any(pair.truncated for pair in query.pairs)
 
 
 def query_for(example: EvalExample, encoding: Encoding) -> Query:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import html
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
@@ -19,6 +20,8 @@ from t0x.evaluation.predictions import Prediction, Predictions
 from t0x.evaluation.settings import EvalSettings, Normalization
 from t0x.evaluation.table import footer, results_table
 from t0x.runtime.claims import claimed
+
+_PREDICTIONS_COMPARED = 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,9 +126,10 @@ class Results:
 
     def write(self, directory: epath.Path, overwrite: bool) -> None:
         """`save`, for a job that already holds the folder."""
-        answers = hashlib.sha256(ascii([task.metrics for task in self.tasks]).encode()).hexdigest()[:16]
+        some = itertools.islice(self.predictions, _PREDICTIONS_COMPARED)
+        answers = hashlib.sha256(ascii([(p.prediction, p.scores) for p in some]).encode()).hexdigest()[:16]
         fingerprints = self.fingerprints | {"answers": answers}
-        # With no digest of the weights, only the figures can tell two models of one name apart.
+        # With no digest of the weights, only their answers can tell two models of one name apart.
         compared = self.fingerprints if "weights" in self.fingerprints else fingerprints
         results_dir.require_replaceable(directory, self.settings, compared, overwrite=overwrite)
         summary = {name: value for name, value in vars(self).items() if name != "predictions"}

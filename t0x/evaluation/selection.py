@@ -25,13 +25,19 @@ def with_default_method(
     if settings.method:
         return settings
     by_method: dict[str, Task] = {}
-    for task in find_tasks(names, lambda d: ranked_tasks_of(d) or original_tasks_of(d) or tasks_of(d), own):
+    for task in (task for name in names for task in _usual_tasks(name, own)):
         suited = (m for m in built_in_methods().values() if m.is_default_for(task, task.variant or direction))
         by_method.setdefault(next(suited).name, task)
     if len(by_method) > 1:
         needs = ", and ".join(f"{task.name} needs {name}" for name, task in by_method.items())
         raise T0xError(f"The tasks need different methods: {needs}. Evaluate them apart, or give --method.")
     return settings.changed(method=next(iter(by_method)))
+
+
+def _usual_tasks(name: str, own: Own) -> list[Task]:
+    """A dataset or a family stands for its templates with choices, if it has any."""
+    has_choices = any(map(ranked_tasks_of, datasets_named(name, own)))
+    return find_tasks([name], ranked_tasks_of if has_choices else lambda d: original_tasks_of(d) or tasks_of(d), own)
 
 
 def select_tasks(settings: EvalSettings, names: Sequence[str], own: Own) -> Selection:

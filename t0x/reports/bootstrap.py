@@ -37,11 +37,11 @@ def _from_counts(prompt: PromptRecord, rows: np.ndarray) -> Callable[[np.ndarray
     _, places, wanted = np.intersect1d(rows, prompt.rows, return_indices=True)
     table = np.array([[prompt.counts[index][key] for key in keys] for index in wanted], float).reshape(-1, len(keys))
 
-    def compute(totals: list[float]) -> float:
+    def compute(totals: list[int]) -> float:
         value = metric.compute(Counter(dict(zip(keys, totals, strict=True)))) if any(totals) else None
         return metric.figures(value).get(prompt.task.metric, np.nan)
 
-    return lambda weights: np.array([compute(totals) for totals in (weights[:, places] @ table).tolist()])
+    return lambda weights: np.array([compute(totals) for totals in (weights[:, places] @ table).astype(int).tolist()])
 
 
 def paired_differences(first: Headlines, second: Headlines, count: int, seed: int) -> np.ndarray:

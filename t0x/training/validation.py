@@ -62,7 +62,7 @@ class Validator:
     ) -> None:
         self._settings, self._training_sets = settings, training_sets
         self._directory = epath.Path(settings.model_dir).expanduser()
-        self._periodic, self._final = (own and _open(own, source, direction) for own in evaluations(settings))
+        self._periodic, self._final = (_open(own, source, direction) if own else None for own in evaluations(settings))
         self._scorer: Scorer | None = None
         self.check(None)
         if self._final and hosts.is_leader():  # Found out now, and not when the run has ended.
@@ -71,7 +71,7 @@ class Validator:
     def check(self, model: Model | None) -> None:
         """Raises what is wrong with the rows, and with their tokens if there is a model. It needs no weights."""
         for suite in filter(None, (self._periodic, self._final)):
-            check_rows(suite, model and model.encoding(suite.settings))
+            check_rows(suite, model.encoding(suite.settings) if model else None)
 
     def run(self, model: Model, examples: Sequence[Example], is_candidate: bool) -> dict[str, Any]:
         """The loss per target token, and the median of each dataset's own metric. Full results go to `eval/<step>`."""

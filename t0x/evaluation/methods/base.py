@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from t0x.errors import T0xError
 from t0x.evaluation.named import Named
+from t0x.prompts.template import Prompt
 from t0x.settings import FeatureLengths
 from t0x.tasks.catalog import Dataset, Role
 from t0x.tasks.dataset_tasks import ranked_tasks_of
@@ -72,7 +73,7 @@ class Method(Named):
 
     def query(self, example: "EvalExample", encoding: Encoding, settings: "EvalSettings") -> Query:
         """The tokens to put to the model for one example, and how to read its output."""
-        raise T0xError(f"the method {self.name} does not define `query`")
+        raise T0xError(f"the method {type(self).__name__} does not define `query`")
 
     def metrics(self, settings: "EvalSettings") -> Sequence[Any]:
         """The metrics that it always reports beside accuracy, as names or objects."""
@@ -93,6 +94,13 @@ class Method(Named):
     def is_default_for(self, task: Task, direction: Direction) -> bool:
         """Whether a model that was trained in this direction is asked in this way when no method is named."""
         return False
+
+    def conventions(self, encoding: Encoding) -> dict[str, bool]:
+        """Those by which it asks. In the other directions, a T5's inputs end in EOS whatever its own convention."""
+        if self.direction == "direct":
+            return dict(encoding.settings_used)
+        context = encoding.pair(Prompt("a", "a"), "a", "channel").context
+        return encoding.settings_used | {"input_eos": context[-1] in encoding.stop_tokens}
 
     def lengths(self, lengths: FeatureLengths) -> FeatureLengths:
         """Its default lengths, given those for a prompt and its answer."""

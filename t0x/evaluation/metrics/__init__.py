@@ -19,7 +19,7 @@ from t0x.prompts.template import Template
 
 ACCURACY = Accuracy()
 # P3's templates name their metrics in no order, so the one that comes first here is the headline.
-BUILT_IN = (
+BUILT_IN: tuple[Metric, ...] = (
     ACCURACY,
     Squad(),
     ExactMatch(),
