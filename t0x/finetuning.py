@@ -3,26 +3,28 @@
 from collections.abc import Sequence
 from typing import Any
 
-from t0x.config.resolving import operative_config, resolve
+from t0x.config.resolving import resolve, resolve_with_config
 from t0x.planning.plan import Plan, make_plan
 from t0x.runtime.quiet import quietly, restored
 from t0x.training.loop import run_training
 from t0x.training.settings import TrainSettings
 from t0x.training.summary import TrainingSummary
 
+# A run sets these for `seqio_tasks`, and the next run may want others.
+_FOR_SEQIO = ("T0X_DATA_DIR", "T0X_DATA_SOURCE", "T0X_DOWNLOAD_MISSING", "T0X_CONTROL_TOKENS")
+
 
 @quietly()
-@restored("T0X_DATA_DIR")  # A SeqIO run sets it, and the next run may want other rows.
+@restored(*_FOR_SEQIO)
 def finetune(
     *gin_files: str, gin_bindings: Sequence[str] = (), gin_search_paths: Sequence[str] = (), **macros: Any
 ) -> TrainingSummary:
     """Runs `t0x train`. `macros` are gin's, in lower case: `finetune("experiments/t0_small.gin", model_dir="run")`."""
-    settings = resolve(TrainSettings, gin_files, gin_bindings, gin_search_paths, macros)
-    return run_training(settings, operative_config(settings))
+    return run_training(*resolve_with_config(TrainSettings, gin_files, gin_bindings, gin_search_paths, macros))
 
 
 @quietly()
-@restored("T0X_DATA_DIR")
+@restored(*_FOR_SEQIO)
 def plan(
     *gin_files: str,
     topology: str | None = None,

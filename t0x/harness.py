@@ -16,9 +16,8 @@ from tqdm.auto import tqdm
 import t0x
 from t0x.checkpoints.loading import load_model
 from t0x.errors import T0xError, unknown_name
-from t0x.evaluation.evaluate import AnyModel, rounded_to
+from t0x.evaluation.evaluate import AnyModel
 from t0x.models.model import Model
-from t0x.models.t5_config import T5Config
 from t0x.ops.matmul import resolve_dtype
 from t0x.scoring.generation import Continuation
 from t0x.scoring.request import Request
@@ -61,14 +60,14 @@ class T0xLM(TemplateLM):
         model = self._scorer.model
         if model.vocabulary is None:
             raise T0xError(f"{model.name} has no vocabulary. Add vocabulary=FILE to --model_args.")
-        self._vocabulary, self._is_t5 = model.vocabulary, isinstance(model.config, T5Config)
+        self._vocabulary, self._is_t5 = model.vocabulary, model.family.has_encoder
         conventions = model.conventions.overridden(Settings.checked({"input_eos": input_eos}))
         self._chat = conventions.chat()
         self._stop_tokens = model.encoding(Settings(input_eos=input_eos, chat_template=False)).stop_tokens
         self._bos = getattr(model.config, "bos_token", None)
         self._input_eos = conventions.input_eos
         self.backend = "seq2seq" if self._is_t5 else "causal"
-        positions = getattr(model.config, "max_positions", None)
+        positions = model.max_positions
         self.max_length = max_length or positions or _T5_LENGTH
         if positions and self.max_length > positions:
             raise T0xError(f"max_length is {self.max_length:,}, but {model.name} has only {positions:,} positions.")
@@ -187,7 +186,7 @@ def _scorer_of(model: AnyModel | None, dtype: str | None, vocabulary: str | None
         return model
     if not isinstance(model, Model):  # The harness reads a folder named 1000 as a number.
         model = load_model(str(model), vocabulary=vocabulary, dtype=resolve_dtype(dtype))
-    return Scorer(model, dtype or rounded_to(model), batch_tokens)
+    return Scorer(model, dtype, batch_tokens)
 
 
 def _greedy(given: dict[str, Any]) -> tuple[list[str], int]:

@@ -6,12 +6,15 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
+from t0x.describing import described
 from t0x.errors import T0xError, unknown_name
 
 Count = Annotated[int, pydantic.Field(gt=0, strict=True)]
 Location = Annotated[
     str, pydantic.BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
 ]
+_AS_DESCRIBED = pydantic.PlainSerializer(lambda value: described(value))
+Part = Annotated[Any, _AS_DESCRIBED]  # An object that gin builds, or that a user gives in Python.
 AxisRules = Mapping[str, str | tuple[str, ...] | None]
 
 DEFAULT_MESH = {"data": 1, "fsdp": -1, "tensor": 1}
@@ -52,6 +55,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     random_seed: Annotated[int, pydantic.Field(ge=0, lt=2**32), pydantic.BeforeValidator(lambda seed: seed or 0)] = 0
     vocabulary: Location | None = None
     base_model: Location | None = None
+    family: Part = None
     mlp_activation: str | None = None
     max_distance: Count | None = None
     mesh: dict[str, pydantic.StrictInt] = DEFAULT_MESH
@@ -77,6 +81,10 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
         """The macro that sets a field: T5X's name where it has one."""
         return cls.model_fields[field].title or field.upper()
 
+    @classmethod
+    def holds_objects(cls, field: str) -> bool:
+        return _AS_DESCRIBED in cls.model_fields[field].metadata or field in ("method", "metrics")
+
     def is_default(self, field: str) -> bool:
         value, default = getattr(self, field), type(self).model_fields[field].default
         return value is None if default is None else bool(value == default)
@@ -98,13 +106,16 @@ def _described(data: Any) -> Any:
         return {split: _described(rows) for split, rows in data.items()}
     if data is None or isinstance(data, str | os.PathLike):
         return data and os.fspath(data)
+    if isinstance(data, list | tuple) and data and all(isinstance(path, str | os.PathLike) for path in data):
+        return list(map(os.fspath, data))
     return f"<{type(data).__name__} in memory>"
 
 
 def _describe(macro: str, fault: Mapping[str, Any]) -> str:
     if fault["type"] == "missing":
         return f"{macro} must be set."
+    cause = fault["msg"].removeprefix("Value error, ")
     inner = "".join(
         f".{part}" for part in fault["loc"][1:] if str(part).isidentifier() and part not in ("str", "float")
     )
-    return f"{macro}{inner} cannot hold {fault['input']!r}: {fault['msg'][0].lower()}{fault['msg'][1:]}."
+    return f"{macro}{inner} cannot hold {fault['input']!r}: {cause[0].lower()}{cause[1:]}."

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from t0x.models.model import Model, weight_shapes
+from t0x import CrossEntropy, Dropout
+from t0x.models.model import Model
 from t0x.models.t5_config import T5Config
 from t0x.runtime.mesh import Layout
 from t0x.tokens.vocabulary import Vocabulary
@@ -39,7 +40,7 @@ def random_weights(shapes, head_dim):
 
 def tiny_model(vocabulary=None, **changes):
     config = dataclasses.replace(TINY, **changes)
-    params = random_weights(weight_shapes(config), config.head_dim)
+    params = random_weights(Model("", config, {}).shapes, config.head_dim)
     return Model("tiny", config, params, vocabulary and Vocabulary(vocabulary))
 
 
@@ -50,9 +51,14 @@ def random_tokens(generator, longest, shortest=1, vocab_size=TINY.vocab_size):
 def split_batch(rows, shape, settings):
     """As the loader does on one device."""
     size, laid_out = batches.microbatch_size(settings, Layout(), 1024), batches.lay_out(rows, 0, shape, settings)
-    examples = [example for row in rows for example in row]
-    denominator = batches.denominator(settings, len(examples), sum(len(example.targets) for example in examples))
-    return batches.split(laid_out, size, batches.row_sizes(laid_out), shape, settings, denominator)
+    totals = batches.count([example for row in rows for example in row])
+    return batches.split(laid_out, size, batches.row_sizes(laid_out), shape, settings, totals)
+
+
+def loss_of(params, network, batch, dropout_rate=0.0):
+    """The default objective, without its z-loss."""
+    dropout = Dropout.for_step(dropout_rate, 1, 0, batch.row_numbers) if dropout_rate else None
+    return CrossEntropy(z_loss=0)(network, params, batch, dropout)[0]
 
 
 def read_lines(path):

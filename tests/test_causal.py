@@ -3,11 +3,11 @@ import json
 import jax
 import numpy as np
 import pytest
+from t0x.models.causal import Causal
+from t0x.scoring.causal_passes import CausalPasses
 
 import t0x
-from t0x.models.causal import Causal
 from t0x.prompts.template import Prompt
-from t0x.scoring.causal_passes import CausalPasses
 from t0x.scoring.request import Request
 from t0x.settings import FeatureLengths, Settings
 from t0x.training.objective import objective

@@ -8,16 +8,16 @@ import optax
 import pytest
 
 import t0x
-from t0x.models.model import Model, network_for
-from t0x.models.t5 import T5
+from t0x.models.families.t5 import T5
+from t0x.models.model import Model
+from t0x.models.weights import fresh_weights
 from t0x.runtime.mesh import make_layout
-from t0x.training.objective import objective
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.loader import row_shape
 from t0x.training.settings import TrainSettings
 from t0x.training.step import Trainer
 from tests import slow_causal, slow_t5
-from tests.support import TINY, random_tokens, split_batch, tiny_model
+from tests.support import TINY, loss_of, random_tokens, split_batch, tiny_model
 
 WAYS = [("float32", "plain"), ("float32", "fused"), ("bfloat16", "plain"), ("bfloat16", "fused")]
 TOLERANCES = {"float32": 2e-5, "bfloat16": 0.02}
@@ -88,7 +88,7 @@ def gradient(model, **settings):
     own = TrainSettings(model_dir="", batch_size=2, microbatch_size=2, task_feature_lengths=lengths, **settings)
     copy = dataclasses.replace(model, params=jax.tree.map(jax.numpy.array, model.params))
     trainer = Trainer(copy, own.model_copy(update={"optimizer": Recorder()}))
-    trainer.step(split_batch(rows, row_shape(model.config, own), own), 1, 0.0)
+    trainer.step(split_batch(rows, row_shape(model, own), own), 1, 0.0)
     return jax.device_get(trainer.state.params)
 
 
@@ -116,7 +116,7 @@ def test_t5s_gradient_is_the_cpus_and_repeats_exactly(t5, on_the_cpu, dtype, att
 def test_a_decoders_fused_gradient_is_the_plain_one(tmp_path):
     config = t0x.load_model(slow_causal.write_model("llama", tmp_path)).config
     config = dataclasses.replace(config, head_dim=16, num_layers=1)
-    model = Model("decoder", config, network_for(config).init(jax.random.key(0)))
+    model = Model("decoder", config, fresh_weights(t0x.Llama(config)))
     assert_near(*(gradient(model, dtype="float32", attention=kind) for kind in ("fused", "plain")), 1e-4)
 
 
@@ -126,7 +126,7 @@ def test_steps_are_adafactors_on_each_batchs_own_gradient():
     They are fresh: where attention is saturated, Adafactor blows rounding errors up into whole steps.
     """
     config = dataclasses.replace(TINY, emb_dim=128, head_dim=64, mlp_dim=256)
-    model = Model("fresh", config, T5(config).init(jax.random.key(0)))
+    model = Model("fresh", config, fresh_weights(T5(config)))
     settings = TrainSettings(
         model_dir="", batch_size=2, microbatch_size=1, dtype="float32", dropout_rate=0, z_loss=0,
         task_feature_lengths={"inputs": 32, "targets": 8},
@@ -136,7 +136,7 @@ def test_steps_are_adafactors_on_each_batchs_own_gradient():
     @jax.jit
     def plain_step(params, state, batches):
         def loss(params):
-            return sum(objective(params, T5(model.config), batch, jax.random.key(0), 0, 0)[0] for batch in batches)
+            return sum(loss_of(params, T5(model.config), batch) for batch in batches)
 
         updates, state = adafactor.update(gradients := jax.grad(loss)(params), state, params)
         return optax.apply_updates(params, updates), state, optax.tree.norm(gradients)
@@ -146,7 +146,7 @@ def test_steps_are_adafactors_on_each_batchs_own_gradient():
     params, state = start, adafactor.init(start)
     for step in (1, 2, 3):
         rows = [[Example(random_tokens(generator, 32, 20), random_tokens(generator, 8, 4))] for _ in range(2)]
-        batches = split_batch(rows, row_shape(model.config, settings), settings)
+        batches = split_batch(rows, row_shape(model, settings), settings)
         params, state, norm = plain_step(params, state, batches)
         assert trainer.step(batches, step, 0.01).gradient_norm == pytest.approx(float(norm), rel=1e-4)
     assert_near(*(optax.tree.sub(own, start) for own in (trainer.state.params, params)), 2e-3)

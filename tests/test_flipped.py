@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from t0x.models.t5 import T5
 
 import t0x
 from t0x.config.resolving import resolve
 from t0x.evaluation.settings import EvalSettings
-from t0x.models.t5 import T5
 from t0x.prompts.flipping import CannotFlipError, flip
 from t0x.prompts.template import Prompt, Template
 from t0x.prompts.text import composed

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from t0x import Scorer, T0xError
+from t0x.models.families.t5 import T5
 from t0x.models.model import Model
-from t0x.models.t5 import T5
+from t0x.models.weights import fresh_weights
 from t0x.scoring.planner import plan_batches
 from t0x.scoring.prefix_tree import build_trees
 from t0x.scoring.request import Request
@@ -135,7 +136,7 @@ def test_nothing_to_score(scorer):
 def test_bfloat16_at_sizes_that_need_the_cpus_real_kernels(heads, batch_tokens):
     """XLA fails only when it runs a bfloat16 product that it has no kernel for, and thin shapes are the risk."""
     config = dataclasses.replace(TINY, emb_dim=128, num_heads=heads, head_dim=64, mlp_dim=64, num_encoder_layers=1)
-    model, generator = Model("wide", config, T5(config).init(jax.random.key(0))), np.random.default_rng(0)
+    model, generator = Model("wide", config, fresh_weights(T5(config))), np.random.default_rng(0)
     rounded, exact = (Scorer(model, dtype, batch_tokens) for dtype in ("bfloat16", "float32"))
     for length, choice in [(20, 1), (300, 1), (60, 70)]:
         requests = [(random_tokens(generator, length, length), [random_tokens(generator, choice, choice)])] * 2

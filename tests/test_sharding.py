@@ -9,16 +9,15 @@ import pytest
 
 import t0x
 from t0x.config.resolving import resolve
-from t0x.models.model import weight_shapes
-from t0x.models.t5 import T5
+from t0x.models.families.t5 import T5
+from t0x.models.model import Model
 from t0x.ops.compute import Compute
 from t0x.runtime.mesh import Layout, make_layout
 from t0x.settings import FeatureLengths
-from t0x.training.optimizer import Adafactor
 from t0x.training.pipeline.batches import empty_microbatch
 from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
-from t0x.training.step import Recipe, add_gradient
+from t0x.training.step import add_gradient, make_recipes
 from t0x.training.strategy import choose_strategy, step_bytes
 from tests import slow_causal
 from tests.on_devices import outcome
@@ -92,9 +91,10 @@ def test_a_bad_mesh_is_refused(mesh, rules, message):
 )
 def test_the_fused_step_lowers_for_accelerators_with_no_square_of_scores(platform, target, kernel):
     def lowered(attention):
-        recipe = Recipe(T5(TINY, Compute("bfloat16", Layout(target=target), attention)), Adafactor(), 0.1, 1e-4)
-        batch, params = empty_microbatch(2, RowShape(FeatureLengths()), 64), weight_shapes(TINY)
-        traced = add_gradient.trace(recipe, params, params, batch, np.uint32(0), np.uint32(0))
+        settings = TrainSettings(model_dir="", batch_size=2)
+        recipe, _ = make_recipes(T5(TINY, Compute("bfloat16", Layout(target=target), attention)), settings)
+        batch, params = empty_microbatch(2, RowShape(FeatureLengths()), settings, 64), Model("", TINY, {}).shapes
+        traced = add_gradient.trace(recipe, params, params, {}, batch, np.uint32(0), np.uint32(0))
         return traced.lower(lowering_platforms=(platform,)).as_text()
 
     assert kernel in lowered("fused")
@@ -124,17 +124,10 @@ def test_t0s_step_compiles_for_a_pod_and_microbatches_lower_its_peak():
 
 
 def test_flops_are_those_that_xla_counts():
-    from t0x.training.pipeline.flops import forward_flops
-
     model = tiny_model(emb_dim=256, mlp_dim=512, head_dim=128)
-    batch, network = empty_microbatch(1, RowShape(FeatureLengths(inputs=64)), 64), T5(model.config)
-
-    def forward(params):
-        hidden, _ = network.decode(params, batch.targets, network.encode(params, batch.inputs), batch.inputs.segments)
-        return network.logits(network.output_weights(params), hidden[0])
-
-    counted = jax.jit(forward).lower(model.params).cost_analysis()["flops"]
-    assert forward_flops(model.config, 64, 64) == pytest.approx(counted, rel=0.03)
+    batch = empty_microbatch(1, RowShape(FeatureLengths(inputs=64)), TrainSettings(model_dir="", batch_size=1), 64)
+    counted = jax.jit(model.network().apply).lower({"params": model.params}, batch).cost_analysis()["flops"]
+    assert model.network().forward_flops(64, 64) == pytest.approx(counted, rel=0.03)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +141,7 @@ def test_a_gpu_takes_the_largest_microbatch_that_fits(size, gigabytes, rows, rem
         overrides={"model_dir": "", "batch_size": 128, "dtype": "bfloat16"},
     )
     layout = Layout(target="gpu", target_bytes=int(0.75 * gigabytes * 2**30))
-    compute, found, _ = choose_strategy(settings.architecture, layout, settings)
+    compute, found, _ = choose_strategy(model := Model("", settings.architecture, {}, layout=layout), settings)
     assert (found, compute.rematerialize, compute.attention) == (rows, rematerialize, "fused")
     if (size, rows) == ("xl", 8):  # The peak that JAX reported on an H100.
-        assert step_bytes(settings.architecture, compute, settings, rows) == pytest.approx(52.6e9, rel=0.05)
+        assert step_bytes(model, compute, settings, rows) == pytest.approx(52.6e9, rel=0.05)

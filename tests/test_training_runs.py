@@ -8,9 +8,10 @@ import pytest
 from etils import epath
 
 import t0x
-from t0x.config.resolving import operative_config, resolve
+from t0x.config.resolving import resolve, resolve_with_config
 from t0x.evaluation.selection import with_default_method
-from t0x.models.t5 import T5
+from t0x.models.families.t5 import T5
+from t0x.models.weights import count_weights, weight_shapes
 from t0x.training import run_dir
 from t0x.training.optimizer import Adafactor
 from t0x.training.settings import TrainSettings
@@ -160,18 +161,15 @@ def test_t0_has_the_papers_settings():
 )
 def test_sizes_have_their_published_parameter_counts(size, parameters):
     config = resolve(TrainSettings, [f"models/t5_1_1_{size}.gin", "runs/t0.gin"], ["MODEL_DIR = 'x'"]).architecture
-    assert (
-        sum(weight.size for weight in jax.tree.leaves(jax.eval_shape(T5(config).init, jax.random.key(0)))) == parameters
-    )
+    assert count_weights(weight_shapes(T5(config))) == parameters
 
 
 def test_no_gin_setting_is_lost():
     needed = ["MODEL_DIR = 'x'", "MIXTURE_OR_TASK_NAME = 'x'", "BATCH_SIZE = 1"]
     assert resolve(TrainSettings, [], [*needed, "t0x.Adafactor.decay_rate = 0.5"]).optimizer.decay_rate == 0.5
-    given = resolve(
-        TrainSettings, [], needed, overrides={"optimizer": Adafactor(decay_rate=0.25), "architecture": TINY}
-    )
-    assert resolve(TrainSettings, [], [operative_config(given)]) == given
+    overrides = {"optimizer": Adafactor(decay_rate=0.25), "architecture": TINY}
+    given, config = resolve_with_config(TrainSettings, [], needed, [], overrides)
+    assert resolve(TrainSettings, [], [config]).model_dump() == given.model_dump()
     for binding, message in [
         ("train/BATCH_SIZE = 7", "Unknown macro"),
         ("t0x.Adafactor.decay_rate = 'a'", "decay_rate"),
@@ -197,10 +195,10 @@ def test_orbax_is_given_a_bucket_as_it_was_named(monkeypatch):
 
 def test_an_evaluation_in_a_run_leaves_lambada_its_own_method():
     periodic, _ = evaluations(TrainSettings(model_dir="", batch_size=1, eval_tasks="lambada"))
-    assert with_default_method(periodic, ["lambada"], {}).method == "generate"
+    assert with_default_method(periodic, ["lambada"], {}).method.name == "generate"
 
 
-def test_ctrl_c_saves_the_step_and_an_evaluation_says_how_the_model_was_trained(tiny_folder, tmp_path, monkeypatch):
+def test_ctrl_c_saves_the_step_and_an_evaluation_asks_as_the_model_was_trained(tiny_folder, tmp_path, monkeypatch):
     step = Trainer.step
 
     def interrupted(self, microbatches, number, rate):
@@ -216,4 +214,4 @@ def test_ctrl_c_saves_the_step_and_an_evaluation_says_how_the_model_was_trained(
     signal.signal(signal.SIGINT, before)
     results = t0x.evaluate(tmp_path, "super_glue/copa", data_dir=SAMPLE, limit=1)
     assert results.settings["step"] == 2
-    assert "trained with input_eos=True, and is evaluated with input_eos=False" in results.warnings[0]
+    assert results.settings["input_eos"] is True

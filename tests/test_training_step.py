@@ -6,16 +6,17 @@ import numpy as np
 import optax
 import pytest
 
-from t0x.models.dropout import draw_dropout
-from t0x.models.t5 import T5
+from t0x.models.dropout import Dropout
+from t0x.models.families.t5 import T5
+from t0x.models.t5_layers import Streams
+from t0x.models.weights import fresh_weights
 from t0x.ops.compute import Compute
-from t0x.ops.matmul import DTYPES, Precision, look_up, product
-from t0x.training.objective import objective
+from t0x.ops.matmul import DTYPES, Precision, look_up, matmul
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
 from tests import slow_t5
-from tests.support import TINY, random_tokens, split_batch, tiny_model
+from tests.support import TINY, loss_of, random_tokens, split_batch, tiny_model
 
 SHALLOW = tiny_model(num_encoder_layers=1, num_decoder_layers=1)
 
@@ -41,7 +42,7 @@ def packed_rows(input_lengths, target_length=6):
 
 def loss_and_gradient(microbatches, network, dropout_rate=0.0):
     def loss(params, batch):
-        return objective(params, network, batch, jax.random.key(1), dropout_rate, 0.0)[0]
+        return loss_of(params, network, batch, dropout_rate)
 
     differentiate = jax.jit(jax.value_and_grad(loss))
     return jax.tree.map(lambda *parts: sum(parts), *(differentiate(SHALLOW.params, batch) for batch in microbatches))
@@ -110,8 +111,16 @@ def test_layout_and_denominators_by_hand(factor, weights):
     assert batch.weights[0, :5].tolist() == pytest.approx([*weights, 0])
 
 
+def test_a_mask_is_a_part_of_jaxs_own_draw():
+    dropout, indices = Dropout.for_step(0.3, 5, 2, np.arange(3)), np.array([[999, 0], [7, 500]])
+    whole = [jax.random.bernoulli(jax.random.fold_in(key, 4), 0.7, (1000,)) for key in dropout.keys]
+    np.testing.assert_array_equal(dropout.masks((4, indices))[0] > 0, np.array(whole)[:, indices])
+
+
 def test_dropout_drops_at_its_rate_and_keeps_the_mean():
-    masks = jax.tree.leaves(draw_dropout(TINY, 0.25, jax.random.split(jax.random.key(0), 16), 64, 32))
+    layers = [Streams(TINY, layer, is_decoder) for is_decoder in (False, True) for layer in (0, 1)]
+    draws = [draw for own in layers for draw in (*own.features(), own.inputs(64), *own.ends() * own.layer)]
+    masks = Dropout.for_step(0.25, 0, 0, np.arange(16)).masks(*draws, *(own.targets(32) for own in layers[2:]))
     values = np.concatenate([mask.ravel() for mask in masks])
     assert len({np.asarray(mask).tobytes() for mask in masks}) == 2 * 2 + 2 * 4 + 2 * 6
     assert ((values == 0).mean(), values.mean()) == pytest.approx((0.25, 1), abs=0.015)
@@ -129,9 +138,9 @@ def test_dropout_drops_at_its_rate_and_keeps_the_mean():
         ("pe,ve->pv", [(7, 4), (96, 4)]),
     ],
 )
-def test_products_have_einsums_gradient(dtype, tolerance, spec, shapes):
+def test_matmuls_have_einsums_gradient(dtype, tolerance, spec, shapes):
     left, right = (jax.random.normal(jax.random.key(seed), shape) for seed, shape in enumerate(shapes))
-    ours = jax.grad(lambda a, b: jnp.sin(product(spec, Precision(dtype, on_cpu=True), a, b)).sum(), (0, 1))(left, right)
+    ours = jax.grad(lambda a, b: jnp.sin(matmul(spec, Precision(dtype, on_cpu=True), a, b)).sum(), (0, 1))(left, right)
     theirs = jax.grad(lambda a, b: jnp.sin(jnp.einsum(spec, a, b)).sum(), (0, 1))(left, right)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=tolerance * np.abs(b).max()), ours, theirs)
 
@@ -144,9 +153,9 @@ def test_a_gpus_look_up_has_the_gradient_of_indexing():
 
 def test_bfloat16_trains_at_sizes_that_need_the_cpus_real_kernels():
     config = dataclasses.replace(SHALLOW.config, emb_dim=128, head_dim=64, mlp_dim=256)
-    params = T5(config).init(jax.random.key(0))
+    params = fresh_weights(T5(config))
     rows = packed_rows([[200, 50], [256]])
     [batch] = split(rows, settings(rows, 256))
-    gradient = jax.jit(jax.grad(objective, has_aux=True), static_argnums=(1, 4, 5))
-    both = [gradient(params, T5(config, Compute(dtype)), batch, jax.random.key(0), 0.0, 0.0)[0] for dtype in DTYPES]
+    gradient = jax.jit(jax.grad(loss_of), static_argnums=1)
+    both = [gradient(params, T5(config, Compute(dtype)), batch) for dtype in DTYPES]
     assert 0 < optax.tree.norm(optax.tree.sub(*both)) / optax.tree.norm(both[0]) < 0.03

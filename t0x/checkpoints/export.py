@@ -15,29 +15,32 @@ import safetensors.numpy
 from flax import traverse_util
 
 from t0x.checkpoints.conventions import write_conventions
-from t0x.checkpoints.huggingface_causal import describe_causal
-from t0x.checkpoints.huggingface_t5 import describe_t5
 from t0x.checkpoints.loading import read_model
+from t0x.checkpoints.peft import write_peft
 from t0x.checkpoints.t5x import write_t5x
 from t0x.errors import T0xError, first_line, unknown_name
+from t0x.models.adapting import merged
 from t0x.models.model import Model
-from t0x.models.t5_config import T5Config
 from t0x.runtime.files import whole_or_nothing
 from t0x.runtime.mesh import make_layout
 from t0x.runtime.paths import is_remote
+from t0x.runtime.quiet import quietly
 from t0x.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _SHARD_BYTES = 5 * 10**9
-_LOADING = ("vocabulary", "mlp_activation", "max_distance", "input_eos", "chat_template")
+_LOADING = ("vocabulary", "mlp_activation", "max_distance", "base_model", "family", "input_eos", "chat_template")
 
 
+@quietly()
 def convert(source: str | os.PathLike[str], target: str | os.PathLike[str], to: str, **loading: Any) -> Path:
-    """Writes the model at `source` into the new folder `target`, as `hf` or `t5x`, with its conventions.
+    """Writes the model at `source` into the new folder `target`, as `hf`, `t5x` or `peft`, with its conventions.
 
-    `loading` may hold `vocabulary`, `mlp_activation` and `max_distance`, as for `load_model`, and `input_eos` and
-    `chat_template`, to correct what the source says of itself.
+    `peft` writes an adapter alone, and the others merge it into its base.
+
+    `loading` may hold `vocabulary`, `mlp_activation`, `max_distance`, `base_model` and `family`, as for `load_model`,
+    and `input_eos` and `chat_template`, to correct what the source says of itself.
     """
     if to not in _WRITERS:
         raise unknown_name("format", to, _WRITERS)
@@ -52,6 +55,10 @@ def convert(source: str | os.PathLike[str], target: str | os.PathLike[str], to: 
     on_host = make_layout(devices=jax.local_devices(backend="cpu")[:1])
     model = read_model(source, settings, on_host, with_optimizer=to == "t5x")
     model = dataclasses.replace(model, conventions=model.conventions.overridden(settings))
+    if model.adapter and to != "peft":
+        model = dataclasses.replace(model, params=merged(model.adapter, model.params), adapter=None, base=None)
+    if "model_types" not in vars(model.family):
+        raise T0xError(f"{model.name} is a {model.family.__name__}, and no other tool has that network.")
     try:
         with whole_or_nothing(folder) as partial:
             partial.mkdir()
@@ -65,10 +72,7 @@ def convert(source: str | os.PathLike[str], target: str | os.PathLike[str], to: 
 
 def write_huggingface(model: Model, folder: Path) -> None:
     weights = {path: np.asarray(weight) for path, weight in traverse_util.flatten_dict(model.params, sep="/").items()}
-    config = model.config
-    settings, tensors = (
-        describe_t5(config, weights) if isinstance(config, T5Config) else describe_causal(config, weights)
-    )
+    settings, tensors = model.family.write_config(model.config), model.family.write_weights(model.config, weights)
     shards = huggingface_hub.split_state_dict_into_shards_factory(
         tensors,
         get_storage_size=lambda tensor: tensor.nbytes,
@@ -89,4 +93,4 @@ def write_huggingface(model: Model, folder: Path) -> None:
         (folder / filename).write_text(json.dumps(content, indent=2) + "\n")
 
 
-_WRITERS: dict[str, Callable[[Model, Path], None]] = {"hf": write_huggingface, "t5x": write_t5x}
+_WRITERS: dict[str, Callable[[Model, Path], None]] = {"hf": write_huggingface, "t5x": write_t5x, "peft": write_peft}

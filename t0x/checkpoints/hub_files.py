@@ -4,12 +4,11 @@ import hashlib
 import json
 import pickle
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import safetensors
 from etils import epath
@@ -17,11 +16,10 @@ from flax import serialization, traverse_util
 
 from t0x.checkpoints.torch_file import read_torch_file
 from t0x.errors import T0xError, first_line
+from t0x.models.network import NamedTensors
 from t0x.runtime.cache import cache_dir
 from t0x.runtime.files import whole_or_nothing
 from t0x.runtime.paths import is_remote
-
-NamedTensors = Iterable[tuple[str, np.ndarray]]
 
 _CONFIG = "config.json"  # Every model has it, and it is asked for first.
 
@@ -91,9 +89,10 @@ class ModelFiles:
         except (ValueError, TypeError) as error:
             raise T0xError(f"{path} is not a JSON object: {error}") from error
 
-    def tensors(self) -> Iterator[tuple[str, np.ndarray]]:
+    def tensors(self, is_adapter: bool = False) -> Iterator[tuple[str, np.ndarray]]:
         """Every tensor, one at a time, named and laid out as in PyTorch."""
-        for filename, read in _READERS.items():
+        readers = _ADAPTER_READERS if is_adapter else _READERS
+        for filename, read in readers.items():
             index = None if self.find(filename) else self.read_json(f"{filename}.index.json") or {}
             if shards := [filename] if index is None else sorted(set(index.get("weight_map", {}).values())):
                 for shard in shards:
@@ -101,7 +100,7 @@ class ModelFiles:
                 return
         if self._outage:
             raise self._not_fetched("file of weights", self._outage)
-        raise T0xError(f"{self.name} has no weights: none of {', '.join(_READERS)}, whole or in shards.")
+        raise T0xError(f"{self.name} has no weights: none of {', '.join(readers)}, whole or in shards.")
 
     def _read(self, filename: str, read: Callable[[Path], NamedTensors]) -> NamedTensors:
         if (path := self.find(filename)) is None:
@@ -126,19 +125,6 @@ def _downloaded(remote: epath.Path) -> Path | None:
     return path
 
 
-def same_values(first: jax.Array, second: jax.Array) -> bool:
-    """Arrays spread over several hosts have to be compared where they are. For the rest, that is slower."""
-    return bool((np if first.is_fully_addressable else jax.numpy).array_equal(first, second))
-
-
-def is_transpose(first: jax.Array, second: jax.Array) -> bool:
-    """Up to the rounding of `first`."""
-    if not first.is_fully_addressable:
-        return same_values(first.T, second.astype(first.dtype))
-    turned, other = np.asarray(first).T, np.asarray(second)  # One row settles most cases.
-    return all(np.array_equal(turned[:rows], other[:rows].astype(first.dtype)) for rows in (1, None))
-
-
 def _read_safetensors(path: Path) -> NamedTensors:
     with safetensors.safe_open(path, "numpy") as file:
         names = file.keys()
@@ -158,6 +144,10 @@ _READERS: dict[str, Callable[[Path], NamedTensors]] = {
     "model.safetensors": _read_safetensors,
     "pytorch_model.bin": lambda path: read_torch_file(path).items(),
     "flax_model.msgpack": _read_flax,
+}
+_ADAPTER_READERS = {
+    "adapter_model.safetensors": _READERS["model.safetensors"],
+    "adapter_model.bin": _READERS["pytorch_model.bin"],
 }
 _DAMAGED = (
     safetensors.SafetensorError, pickle.UnpicklingError, zipfile.BadZipFile,

@@ -8,14 +8,16 @@ from typing import Any
 import jax
 import pydantic
 from etils import epath
-from flax import traverse_util
 
+from t0x.checkpoints.classes import class_name, imported_class
 from t0x.checkpoints.conventions import cause_of, from_record, to_record, with_vocabulary
 from t0x.checkpoints.placement import Placement
 from t0x.errors import T0xError
-from t0x.models.causal_config import CausalConfig
-from t0x.models.model import Config, Model, check_weights
-from t0x.models.t5_config import T5Config
+from t0x.models.adapters import Adapter
+from t0x.models.families import Family, find_family
+from t0x.models.model import Base, Model
+from t0x.models.network import Network
+from t0x.models.weights import nested
 from t0x.runtime.files import read_json_lines, write_whole
 from t0x.runtime.paths import absolute, is_remote
 from t0x.tokens.tokenizer import Tokenizer
@@ -24,15 +26,18 @@ from t0x.tokens.vocabulary import Vocabulary
 FORMAT = 2
 DESCRIPTION_FILE = "model.json"
 CHECKPOINTS = "checkpoints"
-_ARCHITECTURES: dict[str, type[Config]] = {"t5": T5Config, "causal": CausalConfig}
+NO_STATE = "no_state"  # Saved for an optimizer that has none, since Orbax refuses an empty tree.
 
 
 def write_description(directory: epath.Path, model: Model, run: dict[str, Any]) -> None:
     """`run` records how the model is being trained."""
-    kind = next(name for name, known in _ARCHITECTURES.items() if isinstance(model.config, known))
+    adapter, is_built_in = model.adapter, model.family.__module__.startswith("t0x.")
     description = {
         "format": FORMAT,
-        "architecture": {"type": kind, **dataclasses.asdict(model.config)},
+        "architecture": {"type": model.family.model_types[0], **dataclasses.asdict(model.config)},
+        "family": None if is_built_in else class_name(model.family),
+        "adapter": adapter and {"type": class_name(type(adapter)), **dataclasses.asdict(adapter)},
+        "base": model.base and model.base._asdict(),
         "vocabulary": model.vocabulary and model.vocabulary.FILE,
         "conventions": to_record(model.conventions),
         "trained_on": model.trained_on,
@@ -151,17 +156,21 @@ def find_t0x_checkpoint(path: epath.Path) -> tuple[epath.Path, int] | None:
     return (path.parent.parent, int(path.name)) if is_step else None
 
 
-def load_t0x(directory: epath.Path, step: int, placement: Placement | None, with_optimizer: bool) -> Model:
-    model = _described(directory, step)
+def load_t0x(
+    directory: epath.Path, step: int, family: Family | None, placement: Placement | None, with_optimizer: bool
+) -> Model:
+    """Of an adapter, `params` has its own weights alone."""
+    model = _described(directory, step, family)
     if placement is None:
         return model
+    placement = placement.of(model)
     try:
         weights, state = _restore(directory / CHECKPOINTS / str(step), placement, with_optimizer)
     except (MemoryError, jax.errors.JaxRuntimeError):
         raise
     except Exception as error:  # Orbax and TensorStore raise many kinds for a file that is missing or cut short.
         raise damaged_checkpoint(directory, step, error, placement) from error
-    return dataclasses.replace(model, params=check_weights(model.name, model.config, weights), optimizer_state=state)
+    return dataclasses.replace(model, params=nested(weights), optimizer_state=state)
 
 
 def _restore(checkpoint: epath.Path, placement: Placement, with_optimizer: bool) -> tuple[dict[str, Any], Any]:
@@ -170,30 +179,41 @@ def _restore(checkpoint: epath.Path, placement: Placement, with_optimizer: bool)
     weights = restore(checkpoint / "params", placement)
     if not with_optimizer:
         return weights, None
-    return weights, traverse_util.unflatten_dict(restore(checkpoint / "optimizer", placement), "/")
+    state = restore(checkpoint / "optimizer", placement, keeps_dtypes=True)
+    return weights, nested({path: array for path, array in state.items() if path != NO_STATE})
 
 
-def _described(directory: epath.Path, step: int) -> Model:
+def _described(directory: epath.Path, step: int, family: Family | None) -> Model:
     """The model without its weights."""
     description = read_description(directory)
     try:
-        kind = _ARCHITECTURES[description["architecture"].pop("type")]
-        config = pydantic.TypeAdapter(kind).validate_python(description["architecture"])
         if description["format"] == 1:
-            description |= _in_format_2(directory, description["run"])
+            description |= _in_format_2(directory, description["run"], description["architecture"])
+        own = description["family"] and imported_class(description["family"], Network, directory)
+        family = find_family(description["architecture"].pop("type"), family or own)
+        config = pydantic.TypeAdapter(family.config_class).validate_python(description["architecture"])
+        fields, base = description["adapter"], description["base"] and Base(**description["base"])
+        adapter = fields and imported_class(fields.pop("type"), Adapter, directory)(**fields)
         conventions, file = from_record(description["conventions"]), description["vocabulary"]
     except (ValueError, TypeError, KeyError) as error:
         raise _damaged_description(directory, error) from error
     name, trained_on = str(directory / CHECKPOINTS / str(step)), tuple(description["trained_on"])
-    model = Model(name, config, {}, None, step, trained_on, conventions=conventions)
+    model = Model(
+        name, config, {}, None, step, trained_on, conventions=conventions, family=family, adapter=adapter, base=base
+    )
     return with_vocabulary(model, file and directory / file, may_be_stock=False)
 
 
-def _in_format_2(directory: epath.Path, run: dict[str, Any]) -> dict[str, Any]:
+def _in_format_2(directory: epath.Path, run: dict[str, Any], architecture: dict[str, Any]) -> dict[str, Any]:
     """What format 1 leaves to be worked out. Its runs used no chat template."""
     endings = {task.rpartition("_")[2] for task in run["data"]["tasks"]}
     direction = endings.pop() if endings in ({"flipped"}, {"channel"}) else "direct"
+    kind = architecture["type"] if architecture["type"] != "causal" else "llama" if architecture["rope"] else "gpt2"
     return {
+        "architecture": architecture | {"type": kind},
+        "family": None,
+        "adapter": None,
+        "base": None,
         "conventions": {
             "input_eos": bool(run["settings"].get("INPUT_EOS")),
             "direction": direction,

@@ -17,15 +17,15 @@ def stored_shapes(path: epath.Path) -> dict[str, Any]:
     return dict(traverse_util.flatten_dict(ocp.PyTreeCheckpointHandler().metadata(absolute(path)).tree, sep="/"))
 
 
-def restore(path: epath.Path, placement: Placement, is_wanted: Callable[[str], bool] = bool) -> dict[str, jax.Array]:
+def restore(
+    path: epath.Path, placement: Placement, is_wanted: Callable[[str], bool] = bool, keeps_dtypes: bool = False
+) -> dict[str, jax.Array]:
     """Arrays by path. Each host reads only the parts that its devices hold."""
 
     def placed(name: str, stored: Any) -> ocp.ArrayRestoreArgs:
         # The moments of a T5X checkpoint end in their own name, and are small enough to be whole everywhere.
-        sharding = placement.layout.weight_sharding(name, stored.shape) or jax.sharding.SingleDeviceSharding(
-            jax.devices()[0]
-        )
-        dtype = stored.dtype if name in ("count", "state/step") else placement.dtype(name)
+        sharding = placement.sharding(name, stored.shape) or jax.sharding.SingleDeviceSharding(jax.devices()[0])
+        dtype = stored.dtype if keeps_dtypes or name == "state/step" else placement.dtype(name)
         return ocp.ArrayRestoreArgs(restore_type=jax.Array, sharding=sharding, dtype=dtype)
 
     wanted = {name: placed(name, stored) for name, stored in stored_shapes(path).items() if is_wanted(name)}

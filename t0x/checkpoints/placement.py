@@ -1,22 +1,34 @@
 """How weights that are being read are put on devices."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
+from t0x.models.model import Model
+from t0x.models.network import Network
+from t0x.models.weights import weight_sharding
+from t0x.ops.compute import Compute
+from t0x.ops.matmul import is_kernel
 from t0x.runtime.mesh import Layout
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Placement:
     layout: Layout = Layout()
-    kernel_dtype: str = "float32"  # Kernels only ever enter products, so for scoring they can be rounded as they come.
+    kernel_dtype: str = "float32"  # Kernels that will not train can be cast as they come.
+    network: Network | None = None  # Whose weights say how they are sharded. Until it is known, none is.
+
+    def of(self, model: Model) -> "Placement":
+        return dataclasses.replace(self, network=model.network(Compute(layout=self.layout)))
 
     def dtype(self, path: str) -> Any:
-        return jax.numpy.dtype(self.kernel_dtype if path.endswith("kernel") else "float32")
+        return jax.numpy.dtype(self.kernel_dtype if is_kernel(path) else "float32")
+
+    def sharding(self, path: str, shape: Sequence[int]) -> Any:
+        return weight_sharding(self.network, path, tuple(shape)) if self.network else self.layout.sharding()
 
     def read(self, path: str, shape: Sequence[int], read: Callable[[Any], Any]) -> jax.Array:
         """`read` is asked only for the slices that this host's devices hold."""
@@ -26,7 +38,7 @@ class Placement:
 
         if self.layout.mesh is None:
             return jax.device_put(part(...))
-        return jax.make_array_from_callback(tuple(shape), self.layout.weight_sharding(path, shape), part)
+        return jax.make_array_from_callback(tuple(shape), self.sharding(path, shape), part)
 
     def place(self, path: str, weight: np.ndarray) -> jax.Array:
         return self.read(path, weight.shape, weight.__getitem__)

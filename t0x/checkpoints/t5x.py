@@ -14,10 +14,14 @@ import numpy as np
 from etils import epath
 from flax import serialization, traverse_util
 
+from t0x.checkpoints.checking import check_weights
 from t0x.checkpoints.conventions import write_conventions
+from t0x.checkpoints.optimizer_state import restored_state
 from t0x.checkpoints.placement import Placement
 from t0x.errors import T0xError, first_line
-from t0x.models.model import Model, check_weights
+from t0x.models.families import Family, find_family
+from t0x.models.families.t5 import T5
+from t0x.models.model import Model
 from t0x.models.t5_config import T5Config
 from t0x.runtime.paths import is_remote
 
@@ -36,7 +40,7 @@ def find_t5x_checkpoint(path: epath.Path) -> epath.Path | None:
     return path / f"checkpoint_{max(steps)}" if steps else None
 
 
-def load_t5x(path: epath.Path, placement: Placement | None, with_optimizer: bool) -> Model:
+def load_t5x(path: epath.Path, family: Family | None, placement: Placement | None, with_optimizer: bool) -> Model:
     try:
         stored = _OrbaxArrays(path / "state") if (path / "state").is_dir() else _ZarrArrays(path)
         shapes = {name.removeprefix("target/"): x for name, x in stored.shapes.items() if name.startswith("target/")}
@@ -44,12 +48,13 @@ def load_t5x(path: epath.Path, placement: Placement | None, with_optimizer: bool
             stored.read(["state/step"], placement or Placement())["state/step"] if "state/step" in stored.shapes else 0
         )
         model = Model(str(path), _config(shapes), {}, step=int(step))
-        check_weights(model.name, model.config, shapes)
+        check_weights(model.name, model.shapes, shapes)
+        model = dataclasses.replace(model, family=find_family("t5", family))
         if placement is None:
             return model
 
         def read(pattern: str) -> dict[str, Any]:
-            arrays = stored.read([pattern.format(name) for name in shapes], placement)
+            arrays = stored.read([pattern.format(name) for name in shapes], placement.of(model))
             return dict(traverse_util.unflatten_dict({name: arrays[pattern.format(name)] for name in shapes}, sep="/"))
 
         state: dict[str, Any] | None = None
@@ -136,17 +141,23 @@ def write_t5x(model: Model, folder: Path) -> None:
     import optax
     import tensorstore
 
-    if not isinstance(model.config, T5Config):
-        raise T0xError(f"{model.name} is decoder-only, and T5X has no network for it. Use --to hf.")
+    if model.family is not T5:
+        kind = f"a {model.family.__name__}" if model.family.has_encoder else "decoder-only"
+        raise T0xError(f"{model.name} is {kind}, and T5X has no network for it. Use --to hf.")
     weights = traverse_util.flatten_dict(model.params, sep="/")
     # A T5X checkpoint always has Adafactor's state. All zeros is right at step 0, where weights without one are.
-    state = model.optimizer_state or optax.scale_by_factored_rms().init(model.params)._asdict()
+    zeros = optax.scale_by_factored_rms().init(model.params)._asdict()
+    state, step = restored_state(model.optimizer_state, zeros), model.step
+    if state is None:
+        state, step = zeros, 0
+        if model.step:
+            log.warning("%s has no Adafactor state for every weight, so it is written as step 0.", model.name)
     arrays = {f"target/{name}": weight for name, weight in weights.items()}
     arrays |= {f"state/param_states/{name}/m": np.zeros(1, np.float32) for name in weights}
     for moment in MOMENTS:
         own = traverse_util.flatten_dict(state[moment], sep="/")
         arrays |= {f"state/param_states/{name}/{moment}": array for name, array in own.items()}
-    index: dict[str, Any] = {"state/step": np.array(model.step, np.int32)}
+    index: dict[str, Any] = {"state/step": np.array(step, np.int32)}
     for name, array in arrays.items():
         if not name.startswith("target/"):
             index[name] = np.asarray(array)

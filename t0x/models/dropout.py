@@ -1,46 +1,62 @@
-"""Dropout masks for a whole pass. As in T5X, a row's mask is the same at every position.
+"""Dropout whose masks depend on a row's key alone: not on the rows beside it, its padding, or the devices."""
 
-A row's masks depend on its key alone: not on the rows beside it, nor on how much of its padding was trimmed.
-"""
-
-from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jax import Array
-from jaxtyping import Key
+from jax.extend.random import threefry2x32_p
+from jaxtyping import Float, Int, Key
 
-from t0x.models.t5_config import T5Config
-
-Masks = dict[str, Array]  # Already scaled by 1 / (1 - rate), and named for the place they apply to.
-Dropout = dict[tuple[str, str], Masks]  # By stack and stage.
+Draw = tuple[int, Int[Any, "..."]]  # One of a row's endless streams of random numbers, and which of them to take.
 
 
-def draw_dropout(config: T5Config, rate: float, keys: Key[Array, " rows"], length: int, positions: int) -> Dropout:
-    features: dict[tuple[str, str, str], int] = {}
-    over_inputs, over_targets = [], []
-    for stack, layers in (("encoder", config.num_encoder_layers), ("decoder", config.num_decoder_layers)):
-        features |= {(stack, "ends", "first"): config.emb_dim, (stack, "ends", "last"): config.emb_dim}
-        for stage in (f"layers_{number}" for number in range(layers)):
-            outputs = ["self_out", "mlp_out"] + ["cross_out"] * (stack == "decoder")
-            features |= {(stack, stage, place): config.emb_dim for place in outputs}
-            features[stack, stage, "mlp"] = config.mlp_dim
-            over_inputs.append((stack, stage, "self" if stack == "encoder" else "cross"))
-            over_targets += [(stack, stage, "self")] * (stack == "decoder")
+class Dropout(struct.PyTreeNode):
+    """What a layer is given in training. It is None otherwise."""
 
-    def draw(stream: int, *shape: int) -> Array:
-        # Few large draws compile far faster than one for each place.
-        kept = jax.vmap(lambda key: jax.random.bernoulli(jax.random.fold_in(key, stream), 1 - rate, shape))(keys)
-        return jax.lax.optimization_barrier(kept / np.float32(1 - rate))
+    rate: float = struct.field(pytree_node=False)
+    keys: Key[Array, " rows"]
+    layer: Int[Any, ""] = 0  # Its number in the stack.
 
-    ends = np.cumsum(list(features.values()))
-    flat: dict[Any, Array] = dict(zip(features, jax.numpy.split(draw(0, 1, ends[-1]), ends[:-1], axis=-1), strict=True))
-    for stream, (places, keys_per_row) in enumerate([(over_inputs, length), (over_targets, positions)], 1):
-        # Positions lead, so a shorter row draws a prefix of a longer row's masks.
-        masks = draw(stream, keys_per_row, len(places), config.num_heads, 1)
-        flat |= {place: masks[:, :, number] for number, place in enumerate(places)}
-    dropout: Dropout = defaultdict(dict)
-    for (stack, stage, place), mask in flat.items():
-        dropout[stack, stage][place] = mask
-    return dict(dropout)
+    @classmethod
+    def for_step(cls, rate: float, seed: Any, step: Any, row_numbers: Int[Any, " rows"]) -> Self:
+        key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), step)
+        return cls(rate, jax.vmap(jax.random.fold_in, (None, 0))(key, row_numbers))
+
+    def in_layer(self, number: Any) -> Self:
+        return self.replace(layer=jnp.int32(number))
+
+    def __call__(self, x: Float[Array, "rows ..."], place: int) -> Float[Array, "rows ..."]:
+        """Drops each value of `x` on its own. `place` numbers the calls within a layer, so that their masks differ."""
+
+        def kept(key: Array) -> Array:
+            own = jax.random.fold_in(jax.random.fold_in(key, self.layer), place)
+            return jax.random.bernoulli(own, 1 - self.rate, x.shape[1:])
+
+        return x * jax.vmap(kept)(self.keys) / (1 - self.rate)
+
+    def masks(self, *draws: Draw) -> Sequence[Float[Array, "rows ..."]]:
+        """A mask for each draw, shaped like its indices and already scaled. One call compiles far faster than several.
+
+        It holds what `jax.random.bernoulli` would give at those indices, with none of the others computed.
+        """
+        rows, sizes = len(self.keys), [indices.size for _, indices in draws]
+        streams = {number: self._stream(number) for number, _ in draws}
+        keys = [jnp.broadcast_to(streams[number], (2, rows, indices.size)) for number, indices in draws]
+        counters = jnp.concatenate([jnp.uint32(indices).ravel() for _, indices in draws])
+        counters = jnp.broadcast_to(counters, (rows, sum(sizes)))
+        high, low = threefry2x32_p.bind(*jnp.concatenate(keys, axis=-1), jnp.zeros_like(counters), counters)
+        uniform = jnp.float32((high ^ low) >> 9) * 2.0**-23
+        keep = np.float32(1 - self.rate)
+        parts = jnp.split(jax.lax.optimization_barrier((uniform < keep) / keep), np.cumsum(sizes)[:-1], axis=1)
+        return [part.reshape(rows, *indices.shape) for part, (_, indices) in zip(parts, draws, strict=True)]
+
+    def _stream(self, number: int) -> Int[Array, "2 rows 1"]:
+        return jax.random.key_data(jax.vmap(jax.random.fold_in, (0, None))(self.keys, number)).T[..., None]
+
+
+def drop(values: Array, mask: Array | None) -> Array:
+    return values if mask is None else values * mask

@@ -1,96 +1,80 @@
-"""T5's building blocks. Weights have T5X's names and shapes."""
+"""The layers that every family is made of."""
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from t0x.models.stages import Hidden, Stage
-from t0x.ops.activations import activate
-from t0x.ops.attention import Bias, Cache, Heads, Past, attend, attend_folded, attend_with_past
+from t0x.models.adapters import ADAPTER_WEIGHTS
+from t0x.models.module import Hidden, Module
+from t0x.ops.attention import Bias, Cache, Heads, Past, attend, attend_with_past
+from t0x.ops.batch import Ids
 from t0x.ops.block_attention import BlockBias, attend_by_blocks
 from t0x.ops.fused_attention import FusedBias, attend_fused
+from t0x.runtime.mesh import Axes
 
 AnyBias = Bias | BlockBias | FusedBias  # Its form says which attention reads it.
-
 _BY_TILES: dict[type, Callable[..., Heads]] = {BlockBias: attend_by_blocks, FusedBias: attend_fused}
+_FAN_IN = nn.initializers.variance_scaling(1.0, "fan_in", "normal")
 
 
-def drop(values: Array, mask: Array | None) -> Array:
-    return values if mask is None else values * mask
-
-
-class Kernel(nn.Module):
-    """A weight matrix, returned as it is so that callers can choose the order of their products."""
+class Dense(Module, kw_only=True):
+    """A matmul in the network's dtype, with a `kernel` of this `shape` and these logical `axes`. Adapters act here."""
 
     shape: tuple[int, int]
-    variance: float = 1.0
+    axes: Axes
+    use_bias: bool = False
+    kernel_init: Callable[..., Any] = _FAN_IN
 
-    @nn.compact
-    def __call__(self) -> Float[Array, "inputs outputs"]:
-        return self.param("kernel", nn.initializers.variance_scaling(self.variance, "fan_in", "normal"), self.shape)
+    def setup(self) -> None:
+        self.kernel = self.weight("kernel", self.kernel_init, self.shape, self.axes)
+        self.bias = self.weight("bias", nn.initializers.zeros, self.shape[1:]) if self.use_bias else None
+
+    def __call__(self, x: Float[Array, "rows length inputs"], is_added: bool = False) -> Float[Array, "rows length _"]:
+        """What `is_added` straight to the residual stream stays in float32, so that the matmul can do the adding."""
+
+        def project(x: Array) -> Array:
+            y = self.compute.project(x, self.kernel, None if self.axes[1] == "embed" else self.axes[1], is_added)
+            return y if self.bias is None else y + self.bias
+
+        if self.adapter and self.has_variable("params", ADAPTER_WEIGHTS):
+            return self.adapter.apply(self.get_variable("params", ADAPTER_WEIGHTS), x, project, self.compute)
+        return project(x)
 
 
-class Norm(Stage):
+class Norm(Module, kw_only=True):
+    """RMS norm; or if `centered`, the usual layer norm with a bias."""
+
+    centered: bool = False
+
     @nn.compact
     def __call__(self, x: Hidden) -> Hidden:
-        scale = self.param("scale", nn.initializers.ones, (x.shape[-1],))
-        flat = x.reshape(-1, len(scale))  # With three axes, the gradient's sums are twenty times slower on a CPU.
+        flat = x.reshape(-1, x.shape[-1])  # With three axes, the gradient's sums are twenty times slower on a CPU.
+        flat = flat - flat.mean(axis=-1, keepdims=True) if self.centered else flat
         flat *= jax.lax.rsqrt(jnp.mean(flat * flat, axis=-1, keepdims=True) + self.config.norm_epsilon)
-        return (flat * scale).reshape(x.shape)
+        flat *= self.weight("scale", nn.initializers.ones, x.shape[-1:])
+        flat = flat + self.weight("bias", nn.initializers.zeros, x.shape[-1:]) if self.centered else flat
+        return flat.reshape(x.shape)
 
 
-class Mlp(Stage):
-    @nn.compact
-    def __call__(self, x: Hidden, dropout: Float[Array, "rows 1 mlp"] | None) -> Hidden:
-        shape, project = (self.config.emb_dim, self.config.mlp_dim), self.compute.project
-        names = ["wi_0", "wi_1"] if self.config.gated else ["wi"]
-        projected = [project(x, Kernel(shape, name=name)(), "mlp") for name in names]
-        hidden = activate(self.compute, self.config.activation, *projected, *([] if dropout is None else [dropout]))
-        return project(hidden, Kernel(shape[::-1], name="wo")(), is_added=dropout is None)
+class Embedder(Module):
+    def setup(self) -> None:
+        shape = self.config.vocab_size, self.config.emb_dim
+        self.table = self.weight("embedding", nn.initializers.normal(1.0), shape, ("vocab", "embed"))
+
+    def __call__(self, tokens: Int[Ids, "rows length"]) -> Hidden:
+        return self.compute.embed(self.table, jnp.asarray(tokens))
 
 
-class Attention(Stage):
-    @nn.compact
-    def __call__(
-        self,
-        x: Hidden,
-        memory: Hidden,
-        bias: AnyBias,
-        dropout: Float[Array, "rows keys heads 1"] | None,
-        past: Past | None = None,
-        cache: Cache | None = None,
-    ) -> tuple[Hidden, Cache | None]:
-        config, compute = self.config, self.compute
-        shape = (config.emb_dim, config.num_heads * config.head_dim)
-        # T5 does not scale its attention scores; the queries start smaller instead.
-        query = Kernel(shape, 1 / config.head_dim, name="query")()
-        key, value = Kernel(shape, name="key")(), Kernel(shape, name="value")()
-
-        def heads(values: Array) -> Array:
-            return values.reshape(*values.shape[:-1], config.num_heads, config.head_dim)
-
-        queries = heads(compute.project(x, query, "heads"))
-        if dropout is None and isinstance(bias, Array) and folding_is_cheaper(self, x.shape[1], memory.shape[1]):
-            attended = attend_folded(compute, queries, memory, heads(key), heads(value), bias)
-        else:
-            keys, values = (heads(compute.project(memory, kernel, "heads")) for kernel in (key, value))
-            # A mask shared by all queries, as in T5X, drops the same terms from the values as from the weights.
-            values = drop(values, dropout)
-            if past and cache and isinstance(bias, Array):
-                attended, cache = attend_with_past(compute, queries, keys, values, bias, past, cache)
-            else:
-                attended = _BY_TILES.get(type(bias), attend)(compute, queries, keys, values, bias)
-        out = Kernel(shape[::-1], name="out")()
-        return compute.project(attended.reshape(*x.shape[:2], -1), out, is_added=dropout is None), cache
-
-
-def folding_is_cheaper(stage: Stage, queries: int, keys: int) -> bool:
-    """Compares multiplications per head. Folding moves more memory, so it has to win clearly."""
-    config, margin = stage.config, 1.3 if stage.compute.precision.on_cpu else 3
-    plain = keys * config.head_dim * (config.emb_dim + queries)
-    folded = queries * config.emb_dim * (config.head_dim + keys)
-    return queries < keys and margin * folded < plain
+def attention(
+    layer: Module, queries: Heads, keys: Heads, values: Heads, bias: AnyBias, past: Past | None, cache: Cache | None
+) -> tuple[Heads, Cache | None]:
+    """By the kernel that suits the bias, and over the cache too if there is one."""
+    if past and cache:
+        assert isinstance(bias, Array)
+        return attend_with_past(layer.compute, queries, keys, values, bias, past, cache)
+    return _BY_TILES.get(type(bias), attend)(layer.compute, queries, keys, values, bias), None

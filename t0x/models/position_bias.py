@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from t0x.models.layers import AnyBias
-from t0x.models.stages import Stage
+from t0x.models.module import Module
 from t0x.ops.attention import Bias, Past, ancestors, masked, same_segment
 from t0x.ops.batch import DecoderBatch, Ids
 from t0x.ops.block_attention import BLOCK, block_bias
@@ -25,10 +25,10 @@ def distance_buckets(distances: Int[np.ndarray, " n"], buckets: int, max_distanc
     return np.where(distances < exact, distances, np.minimum(wide, buckets - 1))
 
 
-class PositionBias(Stage):
+class PositionBias(Module):
     def setup(self) -> None:
         initial = nn.initializers.variance_scaling(1.0, "fan_avg", "uniform")
-        self.table = self.param("rel_embedding", initial, (self.config.num_heads, self.config.num_buckets))
+        self.table = self.weight("rel_embedding", initial, (self.config.num_heads, self.config.num_buckets))
 
     def encoder(self, segments: Int[Ids, "rows length"]) -> AnyBias:
         """A segment is contiguous, so an offset in the row is an offset in the input, and all rows share one bias."""

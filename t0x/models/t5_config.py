@@ -25,3 +25,7 @@ class T5Config:
 
     def __post_init__(self) -> None:
         check_activation(self.activation)
+
+    @property
+    def num_key_value_heads(self) -> int:
+        return self.num_heads

@@ -64,10 +64,10 @@ def attend(compute: Compute, queries: Heads, keys: Heads, values: Heads, bias: B
         rows, count, heads, dim = queries.shape
         queries, keys, values = (x.swapaxes(1, 2).reshape(rows * heads, -1, dim) for x in (queries, keys, values))
         bias = jnp.broadcast_to(bias, (rows, heads, *bias.shape[2:])).reshape(rows * heads, count, -1)
-        weights, total = _exponentials(compute.product("bqd,bkd->bqk", queries, keys) + bias)
-        return (compute.product("bqk,bkd->bqd", weights, values) / total).reshape(rows, heads, -1, dim).swapaxes(1, 2)
-    weights, total = _exponentials(compute.product("bqhd,bkhd->bhqk", queries, keys) + bias)
-    return (compute.product("bhqk,bkhd->bhqd", weights, values) / total).swapaxes(1, 2)
+        weights, total = _exponentials(compute.matmul("bqd,bkd->bqk", queries, keys) + bias)
+        return (compute.matmul("bqk,bkd->bqd", weights, values) / total).reshape(rows, heads, -1, dim).swapaxes(1, 2)
+    weights, total = _exponentials(compute.matmul("bqhd,bkhd->bhqk", queries, keys) + bias)
+    return (compute.matmul("bhqk,bkhd->bhqd", weights, values) / total).swapaxes(1, 2)
 
 
 def attend_with_past(
@@ -77,10 +77,10 @@ def attend_with_past(
     (rows, count, heads, dim), groups, cached = queries.shape, keys.shape[2], past.subtree_ends.shape[1]
     parts = Cache(*(x[:, :, :cached] for x in cache)), Cache(keys.swapaxes(1, 2), values.swapaxes(1, 2))
     grouped = queries.swapaxes(1, 2).reshape(rows, groups, -1, dim)
-    scores = jnp.concatenate([compute.product("bgqd,bgkd->bgqk", grouped, part.keys) for part in parts], axis=-1)
+    scores = jnp.concatenate([compute.matmul("bgqd,bgkd->bgqk", grouped, part.keys) for part in parts], axis=-1)
     weights, total = _exponentials(scores.reshape(rows, heads, count, -1) + bias)
     by_part = jnp.split(weights.reshape(scores.shape), [cached], axis=-1)
-    old, new = (compute.product("bgqk,bgkd->bgqd", own, part.values) for own, part in zip(by_part, parts, strict=True))
+    old, new = (compute.matmul("bgqk,bgkd->bgqd", own, part.values) for own, part in zip(by_part, parts, strict=True))
     store = jax.vmap(lambda row, slots, x: row.at[:, slots].set(x.astype(row.dtype), mode="drop", unique_indices=True))
     after_reading = 0 * old[:, :, :count]  # XLA copies the whole cache unless the write must wait for the reads.
     stored = (store(kept, past.slots, x + after_reading) for kept, x in zip(cache, parts[1], strict=True))
@@ -98,12 +98,12 @@ def attend_folded(
 ) -> Heads:
     """The same attention as `attend`, with the key and value kernels applied on the queries' side."""
     rows, count, heads, dim = queries.shape
-    # Laid out so that each product is a plain batched one, and no transposition moves the last axis.
+    # Laid out so that each matmul is a plain batched one, and no transposition moves the last axis.
     by_head = queries.reshape(-1, heads, dim).swapaxes(0, 1)
-    folded = compute.stored_product("hpd,hed->hpe", by_head, key_kernel.swapaxes(0, 1))
+    folded = compute.stored_matmul("hpd,hed->hpe", by_head, key_kernel.swapaxes(0, 1))
     by_row = folded.reshape(heads, rows, count, -1).swapaxes(0, 1).reshape(rows, heads * count, -1)
-    scores = compute.product("bpe,bke->bpk", by_row, memory).reshape(rows, heads, count, -1)
+    scores = compute.matmul("bpe,bke->bpk", by_row, memory).reshape(rows, heads, count, -1)
     weights, total = _exponentials(scores + bias)
-    mixed = compute.stored_product("bpk,bke->bpe", (weights / total).reshape(rows, heads * count, -1), memory)
+    mixed = compute.stored_matmul("bpk,bke->bpe", (weights / total).reshape(rows, heads * count, -1), memory)
     by_head = mixed.reshape(rows, heads, count, -1).swapaxes(0, 1).reshape(heads, rows * count, -1)
-    return compute.product("hpe,hed->hpd", by_head, value_kernel.swapaxes(0, 1)).swapaxes(0, 1).reshape(queries.shape)
+    return compute.matmul("hpe,hed->hpd", by_head, value_kernel.swapaxes(0, 1)).swapaxes(0, 1).reshape(queries.shape)

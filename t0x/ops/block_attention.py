@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 
 from t0x.ops.attention import MASKED, Heads
 from t0x.ops.compute import Compute
-from t0x.ops.matmul import Precision, product
+from t0x.ops.matmul import Precision, matmul
 
 BLOCK = 128
 
@@ -51,7 +51,7 @@ def _tile(bias: BlockBias, query: Array, key: Array) -> Array:
 
 
 def _scores(precision: Precision, queries: Blocks, keys: Blocks, bias: BlockBias, query: Array, key: Array) -> Array:
-    scores = product("hqd,hkd->hqk", precision, queries[query], keys[key]) + bias.tiles[_tile(bias, query, key)]
+    scores = matmul("hqd,hkd->hqk", precision, queries[query], keys[key]) + bias.tiles[_tile(bias, query, key)]
     return jnp.where(bias.segments[query][:, None] == bias.segments[key], scores, MASKED)
 
 
@@ -81,7 +81,7 @@ def _forward(
         return (
             _put(highest, query, new_highest),
             _put(total, query, total[query] * rescale + weights.sum(axis=-1, keepdims=True)),
-            _put(attended, query, attended[query] * rescale + product("hqk,hkd->hqd", precision, weights, values[key])),
+            _put(attended, query, attended[query] * rescale + matmul("hqk,hkd->hqd", precision, weights, values[key])),
         )
 
     zeros = jnp.zeros_like(queries[..., :1])
@@ -97,12 +97,12 @@ def _backward(precision: Precision, saved: Any, cotangent: Blocks) -> tuple[Bloc
     def visit(number: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
         query, key = bias.pairs[number]
         weights = jnp.exp(_scores(precision, queries, keys, bias, query, key) - log_total[query])
-        of_scores = weights * (product("hqd,hkd->hqk", precision, cotangent[query], values[key]) - expected[query])
+        of_scores = weights * (matmul("hqd,hkd->hqk", precision, cotangent[query], values[key]) - expected[query])
         return (
-            _add(sums[0], query, product("hqk,hkd->hqd", precision, of_scores, keys[key])),
+            _add(sums[0], query, matmul("hqk,hkd->hqd", precision, of_scores, keys[key])),
             # Summed transposed, so that it is the small operand that has to be turned.
-            _add(sums[1], key, product("hqd,hqk->hdk", precision, queries[query], of_scores)),
-            _add(sums[2], key, product("hqd,hqk->hdk", precision, cotangent[query], weights)),
+            _add(sums[1], key, matmul("hqd,hqk->hdk", precision, queries[query], of_scores)),
+            _add(sums[2], key, matmul("hqd,hqk->hdk", precision, cotangent[query], weights)),
             _add(sums[3], _tile(bias, query, key), of_scores),
         )
 

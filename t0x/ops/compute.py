@@ -6,7 +6,7 @@ from typing import Literal
 from jax import Array
 from jaxtyping import Float
 
-from t0x.ops.matmul import Precision, look_up, nvidia_generation, product
+from t0x.ops.matmul import Precision, look_up, matmul, nvidia_generation
 from t0x.runtime.mesh import Layout
 
 Attention = Literal["plain", "blocks", "fused"]  # `blocks` is for T5's encoder on a CPU, and `fused` for accelerators.
@@ -30,15 +30,15 @@ class Compute:
     def precision(self) -> Precision:
         return Precision(self.dtype, self.layout.platform == "cpu")
 
-    def product(self, spec: str, left: Array, right: Array) -> Array:
-        return product(spec, self.precision, left, right)
+    def matmul(self, spec: str, left: Array, right: Array) -> Array:
+        return matmul(spec, self.precision, left, right)
 
     def stored(self, x: Array) -> Array:
-        """For what only enters products next."""
+        """For what only enters matmuls next."""
         return x.astype(self.precision.stored)
 
-    def stored_product(self, spec: str, left: Array, right: Array) -> Array:
-        return product(spec, self.precision, left, right, self.precision.stored)
+    def stored_matmul(self, spec: str, left: Array, right: Array) -> Array:
+        return matmul(spec, self.precision, left, right, self.precision.stored)
 
     def project(
         self,
@@ -47,11 +47,8 @@ class Compute:
         axis: str | None = None,
         is_added: bool = False,
     ) -> Float[Array, "rows length outputs"]:
-        """`axis` is the logical axis of the outputs, if they are split.
-
-        What `is_added` straight to the residual stream stays in float32, so that the product can do the adding.
-        """
-        projected = (self.product if is_added else self.stored_product)("ti,io->to", x.reshape(-1, x.shape[-1]), kernel)
+        """`axis` is the logical axis of the outputs, if they are split. What `is_added` stays in float32."""
+        projected = (self.matmul if is_added else self.stored_matmul)("ti,io->to", x.reshape(-1, x.shape[-1]), kernel)
         return self.layout.constrain(projected.reshape(*x.shape[:-1], -1), "batch", None, axis)
 
     def embed(self, table: Float[Array, "vocab emb"], tokens: Array) -> Float[Array, "rows length emb"]:
@@ -60,5 +57,5 @@ class Compute:
         return self.layout.constrain(rows, "batch")
 
     def logits(self, hidden: Float[Array, "positions emb"], kernel: Array, is_embedding: bool) -> Array:
-        logits = self.product("pe,ve->pv" if is_embedding else "pe,ev->pv", hidden, kernel)
+        logits = self.matmul("pe,ve->pv" if is_embedding else "pe,ev->pv", hidden, kernel)
         return self.layout.constrain(logits, "batch", "vocab")

@@ -1,4 +1,4 @@
-"""The dtype of matrix products. Sums, norms, softmax and the residual stream stay in float32."""
+"""The dtype of matmuls. Sums, norms, softmax and the residual stream stay in float32."""
 
 import functools
 import math
@@ -21,7 +21,7 @@ class Precision(NamedTuple):
 
     @property
     def stored(self) -> str:
-        """The dtype in which activations wait between products. A CPU would spend more on rounding than it saves."""
+        """The dtype in which activations wait between matmuls. A CPU would spend more on rounding than it saves."""
         return "float32" if self.on_cpu else self.dtype
 
 
@@ -44,13 +44,25 @@ def resolve_dtype(name: str | None) -> str:
     return name
 
 
-def round_kernels(params: Any, dtype: str) -> Any:
-    """The weights that only ever enter products, rounded once for all of those. The rest are as they were."""
-    return jax.tree.map_with_path(lambda path, x: x.astype(dtype) if path[-1].key == "kernel" else x, params)
+def dtype_for(params: Any, name: str | None) -> str:
+    """As `resolve_dtype`; but weights that were cast as they loaded have only their own."""
+    is_cast = any(weight.dtype == "bfloat16" for weight in jax.tree.leaves(params))
+    if is_cast and name == "float32":
+        raise T0xError("The model was loaded in bfloat16. Give that dtype here too, or load it in float32.")
+    return resolve_dtype(name or ("bfloat16" if is_cast else None))
+
+
+def is_kernel(path: str) -> bool:
+    """Kernels only ever enter matmuls, so they can be cast once for all of those."""
+    return path.endswith("kernel")
+
+
+def cast_kernels(params: Any, dtype: str) -> Any:
+    return jax.tree.map_with_path(lambda path, x: x.astype(dtype) if is_kernel(path[-1].key) else x, params)
 
 
 def _operands(spec: str, precision: Precision, left: Array, right: Array) -> tuple[Array, Array]:
-    # XLA has no CPU kernel for the other bfloat16 products, and may reshape a thin one into one of those.
+    # XLA has no CPU kernel for the other bfloat16 matmuls, and may reshape a thin one into one of those.
     has_kernel = _is_plain(spec) and left.shape[-2] > 1 and min(right.shape[-2:]) >= 64
     dtype = precision.dtype if has_kernel else precision.stored
     return left.astype(dtype), right.astype(dtype)
@@ -64,16 +76,16 @@ def _einsum(spec: str, precision: Precision, left: Array, right: Array, result: 
 
 
 def _is_plain(spec: str) -> bool:
-    """Whether it is a matrix product, or one batch of them, that sums over the last axis of its left operand."""
+    """Whether it is a matmul, or one batch of them, that sums over the last axis of its left operand."""
     left, right, result = spec.replace("->", ",").split(",")
     return len(left) == len(right) == len(result) <= 3 and left[:-2] == right[:-2] and left[:-1] == result[:-1]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 4))
-def product(spec: str, precision: Precision, left: Array, right: Array, result: str = "float32") -> Array:
+def matmul(spec: str, precision: Precision, left: Array, right: Array, result: str = "float32") -> Array:
     """An einsum with operands in the precision's dtype, summed in float32. A gradient has its operand's dtype as given.
 
-    JAX's own derivative would keep the cotangent in float32, and so run the backward products in float32.
+    JAX's own derivative would keep the cotangent in float32, and so run the backward matmuls in float32.
     """
     return _einsum(spec, precision, left, right, result)
 
@@ -87,7 +99,7 @@ def _backward(spec: str, precision: Precision, _: str, saved: Any, cotangent: Ar
     left_axes, right_axes, result_axes = spec.replace("->", ",").split(",")
     left, right, (as_left, as_right) = saved
     of_left = _einsum(f"{result_axes},{right_axes}->{left_axes}", precision, cotangent, right, as_left.dtype)
-    if precision.on_cpu and _is_plain(spec):  # XLA's fast product cannot sum over the left operand's rows.
+    if precision.on_cpu and _is_plain(spec):  # XLA's fast matmul cannot sum over the left operand's rows.
         first, second = (left, cotangent) if right_axes[-2] in left_axes else (cotangent, left)
         plain = "it,to->io" if left.ndim == 2 else "bit,bto->bio"
         return of_left, _einsum(plain, precision, _transposed(first), second, as_right.dtype)
@@ -95,17 +107,17 @@ def _backward(spec: str, precision: Precision, _: str, saved: Any, cotangent: Ar
 
 
 def _transposed(x: Float[Array, "*batch rows columns"]) -> Float[Array, "*batch columns rows"]:
-    """By way of one more axis. XLA would fold a plain transposition back into the product, and run that in float32."""
+    """By way of one more axis. XLA would fold a plain transposition back into the matmul, and run that in float32."""
     *batch, rows, columns = x.shape
     return jnp.moveaxis(x.reshape(*batch, rows, -1, math.gcd(columns, 32)), -3, -1).reshape(*batch, columns, rows)
 
 
-product.defvjp(_forward, _backward)
+matmul.defvjp(_forward, _backward)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def look_up(precision: Precision, table: Float[Array, "vocab emb"], tokens: Array) -> Float[Array, "*tokens emb"]:
-    """`table[tokens]`, with a product for its gradient. To scatter repeatably, a GPU would sort every element."""
+    """`table[tokens]`, with a matmul for its gradient. To scatter repeatably, a GPU would sort every element."""
     return table[tokens]
 
 

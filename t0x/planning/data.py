@@ -75,12 +75,12 @@ def leaks(trained: list[Dataset], evaluated: list[Task]) -> list[str]:
     return found
 
 
-def sample_rows(settings: TrainSettings, source: Source, model: Model, with_choices: bool = False) -> RowSample:
+def sample_rows(settings: TrainSettings, source: Source, model: Model) -> RowSample:
     """Of the data at hand. Raises for what training would refuse."""
     feed = open_feed(settings.model_copy(update={"skip_missing": True}), source)
-    model = feed.taught(model)
+    model, with_choices = feed.taught(model), settings.objective_used.needs_choices
     notes = feed.check(model, with_choices, quick=True)
-    packer = Packer(feed.streams(model, with_choices)[0], row_shape(model.config, settings), pack=settings.pack)
+    packer = Packer(feed.streams(model, with_choices)[0], row_shape(model, settings), pack=settings.pack)
     examples = [example for _ in range(SAMPLED_ROWS) for example in packer.next_row()]
-    tokens, flops = sum(example.token_count for example in examples), training_flops(model.config, examples)
+    tokens, flops = sum(example.token_count for example in examples), training_flops(model.network(), examples)
     return RowSample(len(examples) / SAMPLED_ROWS, tokens / SAMPLED_ROWS, flops / SAMPLED_ROWS, notes)

@@ -1,29 +1,34 @@
 """A training step's memory on each device, from compiling it for simulated ones."""
 
 import dataclasses
+import functools
 import math
 import os
 import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import cloudpickle
 import jax
 import numpy as np
-from flax import traverse_util
+import optax
 
 from t0x.errors import T0xError
-from t0x.models.model import Config, weight_shapes
-from t0x.ops.matmul import round_kernels
+from t0x.models.model import Model
+from t0x.models.weights import by_path, joined, weight_shardings
+from t0x.ops.matmul import cast_kernels
 from t0x.runtime.hardware import Chip
 from t0x.runtime.mesh import make_layout
 from t0x.runtime.programs import compiled
 from t0x.training.pipeline.batches import empty_microbatch
 from t0x.training.pipeline.loader import row_shape
 from t0x.training.settings import TrainSettings
-from t0x.training.step import TrainState, add_gradient, make_recipe, update
+from t0x.training.step import TrainState, add_gradient, make_recipes, update
 from t0x.training.strategy import choose_strategy
+from t0x.training.trainable import for_step, split_trainable
 
 
 class Memory(NamedTuple):
@@ -31,7 +36,8 @@ class Memory(NamedTuple):
 
     mesh: dict[str, int]
     microbatch_size: int
-    weights: int  # The sum of gradients takes as much again.
+    weights: int
+    gradients: int
     optimizer: int
     peak: int
     to_evaluate: int  # The weights as `t0x eval` holds them.
@@ -39,13 +45,14 @@ class Memory(NamedTuple):
     compile_seconds: float
 
 
-def measure_memory(config: Config, settings: TrainSettings, chip: Chip, devices: int) -> Memory:
+def measure_memory(model: Model, settings: TrainSettings, chip: Chip, devices: int) -> Memory:
     """In another process, since the number of simulated devices is fixed when JAX starts."""
+    modules = {"PYTHONPATH": os.pathsep.join([*sys.path, os.getcwd()])}  # The settings may hold a user's objects.
     done = subprocess.run(
         [sys.executable, "-m", __name__],
-        input=pickle.dumps((config, settings, chip)),
+        input=cloudpickle.dumps((dataclasses.replace(model, vocabulary=None), settings, chip)),  # Lambdas too.
         capture_output=True,
-        env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "XLA_FLAGS": ""},
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "XLA_FLAGS": ""} | modules,
     )
     if done.returncode:
         raise T0xError(f"The step could not be compiled: {done.stderr.decode().strip().splitlines()[-1:]}")
@@ -54,35 +61,43 @@ def measure_memory(config: Config, settings: TrainSettings, chip: Chip, devices:
     return Memory(*answer)
 
 
-def _compile(config: Config, settings: TrainSettings, chip: Chip) -> Memory:
+def _compile(model: Model, settings: TrainSettings, chip: Chip) -> Memory:
     layout = make_layout(settings.mesh, settings.logical_axis_rules, target=chip.platform)
     layout = dataclasses.replace(layout, target_bytes=chip.usable_bytes)
     assert layout.mesh
-    compute, rows, _ = choose_strategy(config, layout, settings)
-    recipe = make_recipe(config, compute, settings)
+    model = dataclasses.replace(model, layout=layout)
+    compute, rows, _ = choose_strategy(model, settings)
+    network = model.network(compute)
+    gradient_recipe, update_recipe = make_recipes(network, settings)
 
-    def abstract(tree: Any, shardings: Any) -> Any:
+    def placed(tree: Any, shardings: Any) -> Any:
         return jax.tree.map(lambda x, split: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=split), tree, shardings)
 
-    state = TrainState(weight_shapes(config), jax.eval_shape(settings.optimizer.init, weight_shapes(config)))
-    state = abstract(state, layout.weight_shardings(state))
-    batch = empty_microbatch(rows, row_shape(config, settings), settings.task_feature_lengths.targets)
-    batch = abstract(batch, jax.tree.map(lambda x: layout.sharding(x.shape, ["batch"]), batch))
-    started = time.perf_counter()
-    rounded = jax.eval_shape(lambda params: round_kernels(params, compute.dtype), state.params)
-    rounded = abstract(rounded, layout.weight_shardings(rounded))
-    gradient = compiled(add_gradient.lower(recipe, state.params, rounded, batch, np.uint32(0), np.uint32(0)))
-    updating = compiled(update.lower(recipe, state, [state.params], np.float32(0)))
-    weights = traverse_util.flatten_dict(state.params, sep="/")
-    unread = _bytes(state if compute.dtype == "bfloat16" else state.optimizer)  # By the gradient's program.
-    whole = [(path, _bytes(x)) for path, x in weights.items() if x.sharding.is_fully_replicated]
+    def weights_from(function: Callable[[Any], Any], tree: Any) -> Any:
+        return placed(shapes := jax.eval_shape(function, tree), weight_shardings(network, shapes))
+
+    trainable, frozen = split_trainable(weights_from(dict, model.shapes), settings)
+    state = TrainState(trainable, weights_from(update_recipe.optimizer.value.init, trainable))
+    read, read_frozen = (weights_from(functools.partial(for_step, network), own) for own in (trainable, frozen))
+    total = weights_from(lambda tree: optax.tree.cast(tree, np.float32), read)
+    batch = empty_microbatch(rows, row_shape(model, settings), settings, settings.task_feature_lengths.targets)
+    batch = placed(batch, jax.tree.map(lambda x: layout.sharding(x.shape, ["batch"]), batch))
+    started, zero = time.perf_counter(), np.uint32(0)
+    gradient = compiled(add_gradient.lower(gradient_recipe, total, read, read_frozen, batch, zero, zero))
+    updating = compiled(update.lower(update_recipe, state, [total], np.float32(0)))
+    is_copied = compute.dtype == "bfloat16" or compute.scan_layers  # Whether a step reads a copy of the weights.
+    exact_frozen = _bytes(frozen) * (is_copied and not model.adapter)
+    all_weights = joined(trainable, frozen)
+    whole = [(path, _bytes(x)) for path, x in by_path(all_weights).items() if x.sharding.is_fully_replicated]
     return Memory(
         mesh=dict(layout.mesh.shape),
         microbatch_size=rows,
-        weights=_bytes(state.params),
+        weights=_bytes(trainable) + _bytes(read_frozen) + exact_frozen,
+        gradients=_bytes(total),
         optimizer=_bytes(state.optimizer),
-        peak=max(_peak(gradient) + unread, _peak(updating)),
-        to_evaluate=_bytes(rounded),
+        peak=exact_frozen
+        + max(_peak(gradient) + _bytes(state if is_copied else state.optimizer), _peak(updating) + _bytes(read_frozen)),
+        to_evaluate=_bytes(weights_from(lambda tree: cast_kernels(tree, compute.dtype), all_weights)),
         largest_unsplit=max(whole, key=lambda weight: weight[1]),
         compile_seconds=time.perf_counter() - started,
     )

@@ -8,16 +8,19 @@ from typing import Any
 from tabulate import tabulate
 
 from t0x.errors import T0xError
-from t0x.models.model import Model, count_weights
+from t0x.models.model import Model
+from t0x.models.weights import count_weights
 from t0x.planning.data import SAMPLED_ROWS, RowSample, Share, evaluation_tasks, leaks, sample_rows, shares
 from t0x.planning.memory import Memory, measure_memory
 from t0x.runtime.hardware import find_topology
 from t0x.runtime.paths import is_remote
 from t0x.tasks.splits import open_tasks
+from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.feed import training_source
-from t0x.training.pipeline.flops import forward_flops
+from t0x.training.pipeline.flops import training_flops
 from t0x.training.settings import TrainSettings
 from t0x.training.start import initial_model, last_step
+from t0x.training.trainable import split_trainable
 
 _GIB = 2**30
 _TYPICAL_UTILIZATION = 0.35  # Published T5 runs reach 25 to 37%.
@@ -31,6 +34,7 @@ class Plan:
     shares: list[Share]
     missing: dict[str, str]
     leaks: list[str]
+    notes: list[str]
     row: RowSample | None  # None with no data at hand.
     topology: str | None
     memory: Memory | None
@@ -45,7 +49,8 @@ class Plan:
     def flops_per_step(self) -> float:
         """Of matrix products on real tokens; with no data at hand, as if each row were one full-length example."""
         lengths = self.settings.task_feature_lengths
-        per_row = self.row.flops if self.row else 3 * forward_flops(self.model.config, lengths.inputs, lengths.targets)
+        full = Example((0,) * lengths.inputs, (0,) * lengths.targets)
+        per_row = self.row.flops if self.row else training_flops(self.model.network(), [full])
         return per_row * self.settings.batch_size
 
     def __repr__(self) -> str:
@@ -53,8 +58,10 @@ class Plan:
         return "\n\n".join(filter(None, map("\n".join, parts)))
 
     def _about_run(self) -> Iterator[str]:
-        rows, parameters = self.settings.batch_size, count_weights(self.model.config)
-        yield f"{self.model.name}: {parameters:,} parameters. {self.steps:,} steps of {rows:,} rows."
+        rows, parameters = self.settings.batch_size, count_weights(self.model.shapes)
+        trained = count_weights(split_trainable(self.model.shapes, self.settings)[0])
+        share = f", of which {trained:,} train" * (trained < parameters)
+        yield f"{self.model.name}: {parameters:,} parameters{share}. {self.steps:,} steps of {rows:,} rows."
         if self.row:
             yield (
                 f"A step has about {self.row.examples * rows:,.0f} examples, {self.row.tokens * rows:,.0f} tokens and "
@@ -91,6 +98,7 @@ class Plan:
             outcome = "goes on without it" if self.settings.skip_missing else "would not start"
             yield f"Missing data, so the run {outcome}:"
             yield from (f"  {name}: {cause}" for name, cause in self.missing.items())
+        yield from self.notes
         yield from (f"Held-out leak: {leak}" for leak in self.leaks)
         if self.shares and not self.leaks:
             yield "No held-out dataset is in the mixture."
@@ -104,9 +112,9 @@ class Plan:
         yield f"MESH = {memory.mesh}, and MICROBATCH_SIZE = {memory.microbatch_size}."
         sizes: list[list[Any]] = [
             ["weights", memory.weights, "exact"],
-            ["gradients", memory.weights, "exact"],
+            ["gradients", memory.gradients, "exact"],
             ["optimizer", memory.optimizer, "exact"],
-            ["activations and scratch", memory.peak - 2 * memory.weights - memory.optimizer, "estimate"],
+            ["activations and scratch", memory.peak - memory.weights - memory.gradients - memory.optimizer, "estimate"],
             ["peak", memory.peak, "estimate"],
             ["(weights, to evaluate)", memory.to_evaluate, "exact"],
         ]
@@ -142,17 +150,29 @@ def make_plan(settings: TrainSettings, topology: str | None = None) -> Plan:
         else shares(settings, source)
     )
     evaluated = evaluation_tasks(settings, source)
-    missing |= open_tasks(evaluated, None, source).missing
+    opened = open_tasks(evaluated, None, source)
+    missing |= opened.required
     row = sample_rows(settings, source, model) if not listed or any(share.rows for share in listed) else None
     memory = None
     if hardware:
         chip, count = hardware
         dtype = settings.dtype or ("bfloat16" if chip.has_bfloat16 else "float32")
-        portable = settings.model_copy(update={"dtype": dtype, "data": None, "own_datasets": {}})
-        memory = measure_memory(model.config, portable, chip, count)
+        portable = settings.model_copy(update={"dtype": dtype, "data": None, "own_datasets": {}, "loggers": None})
+        memory = measure_memory(model, portable, chip, count)
+    notes = [f"Evaluation goes on without {name}: {cause}" for name, cause in opened.on_request.items()]
+    notes += row.notes if row else ()
     found = leaks([share.dataset for share in listed if share.share], evaluated)
     return Plan(
-        settings, model, last_step(settings, model.step) - model.step, listed, missing, found, row, topology, memory
+        settings,
+        model,
+        last_step(settings, model.step) - model.step,
+        listed,
+        missing,
+        found,
+        notes,
+        row,
+        topology,
+        memory,
     )
 
 
@@ -164,5 +184,5 @@ def _outline(settings: TrainSettings) -> Model:
     step = path.rstrip("/").rpartition("checkpoint_")[2]
     if settings.train_steps and not step.isdigit():
         raise T0xError(f"The step of {path} is not in its name. Give TRAIN_STEPS_RELATIVE, or set ARCHITECTURE = None.")
-    model = initial_model(settings.model_copy(update={"initial_checkpoint_path": None}), None)
-    return dataclasses.replace(model, name=path, step=int(step) if step.isdigit() else 0)
+    model = initial_model(settings.model_copy(update={"initial_checkpoint_path": None, "adapter": None}), None)
+    return dataclasses.replace(model, name=path, adapter=settings.adapter, step=int(step) if step.isdigit() else 0)

@@ -13,7 +13,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def keep_freed_memory() -> None:
-    """Must run before threads start: a thread with an arena of its own maps every large block anew."""
+    """Makes glibc keep freed memory, for the whole process, which speeds up JAX on a CPU. The commands call it.
+
+    It has its full effect only before threads start, so in Python call it first. With an accelerator it does nothing.
+    """
     has_accelerator = any(map(importlib.util.find_spec, ("libtpu", "jax_plugins")))
     if platform.libc_ver()[0] == "glibc" and not has_accelerator and "MALLOC_ARENA_MAX" not in os.environ:
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):

@@ -2,8 +2,7 @@
 
 import functools
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,22 +15,6 @@ from t0x.errors import T0xError, unknown_name
 from t0x.settings import DEFAULT_AXIS_RULES, DEFAULT_MESH, AxisRules
 
 Axes = Sequence[str | None]
-
-# By the end of a weight's path. Every other weight is small, and whole on every device.
-_WEIGHT_AXES: dict[str, Axes] = {
-    r"token_embedder/embedding|tokens": ("vocab", "embed"),
-    r"logits(_dense)?/kernel": ("embed", "vocab"),
-    r"(query|key|value)/kernel": ("embed", "heads"),
-    r"out/kernel": ("heads", "embed"),
-    r"(wi|wi_0|wi_1|up|gate)/kernel": ("embed", "mlp"),
-    r"(wo|down)/kernel": ("mlp", "embed"),
-    r"positions": (None, "embed"),
-}
-
-
-@functools.cache
-def _weight_axes(path: str) -> Axes:
-    return next((axes for end, axes in _WEIGHT_AXES.items() if re.search(f"(^|/)({end})$", path)), ())
 
 
 @dataclass(frozen=True)
@@ -79,19 +62,8 @@ class Layout:
     def sharding(self, shape: Sequence[int] = (), axes: Axes = ()) -> Any:
         return NamedSharding(self.mesh, self.spec(shape, axes)) if self.mesh else None
 
-    def weight_sharding(self, path: str, shape: Sequence[int]) -> Any:
-        """Also for a stack of layers' weights, and for the optimizer's moments, whose paths end alike."""
-        axes = _weight_axes(path)
-        return self.sharding(shape, [*[None] * (len(shape) - len(axes)), *axes] if len(shape) >= len(axes) else ())
-
-    def weight_shardings(self, weights: Any) -> Any:
-        return _map_weights(lambda path, weight: self.weight_sharding(path, weight.shape), weights)
-
     def constrain(self, x: jax.Array, *axes: str | None) -> jax.Array:
         return jax.lax.with_sharding_constraint(x, self.sharding(x.shape, axes)) if self.mesh else x
-
-    def constrain_weights(self, weights: Any) -> Any:
-        return jax.lax.with_sharding_constraint(weights, self.weight_shardings(weights)) if self.mesh else weights
 
     def place_rows(self, batch: Any) -> Any:
         """For a batch that every host has whole."""
@@ -102,9 +74,12 @@ class Layout:
         return jax.tree.map(place, batch) if self.mesh else batch
 
     def place_own_rows(self, batch: Any) -> Any:
-        """For a batch of which each host has the rows of its own replicas."""
-        sharding = self.sharding([self.replicas], ["batch"])
-        return jax.make_array_from_process_local_data(sharding, batch) if self.mesh else batch
+        """For a batch of which each host has the rows of its own replicas. Scalars are the same on all."""
+
+        def place(x: np.ndarray) -> jax.Array:
+            return jax.make_array_from_process_local_data(self.sharding([self.replicas] * bool(x.ndim), ["batch"]), x)
+
+        return jax.tree.map(place, batch) if self.mesh else batch
 
     def to_host(self, x: jax.Array) -> np.ndarray:
         return np.asarray(x if x.is_fully_addressable or x.is_fully_replicated else _gather(x, self.sharding()))
@@ -125,12 +100,6 @@ class Layout:
 @functools.partial(jax.jit, static_argnums=1)
 def _gather(x: jax.Array, everywhere: NamedSharding) -> jax.Array:
     return jax.lax.with_sharding_constraint(x, everywhere)
-
-
-def _map_weights(function: Callable[[str, Any], Any], weights: Any) -> Any:
-    return jax.tree.map_with_path(
-        lambda path, weight: function(jax.tree_util.keystr(path, simple=True, separator="/"), weight), weights
-    )
 
 
 def make_layout(

@@ -14,7 +14,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
     "gpu": {
         "xla_gpu_enable_triton_gemm": False,  # Trying them is most of the time to compile, and cuBLAS is as fast.
-        "xla_gpu_dot_merger_threshold_mb": 0,  # Merging copies the weights, and keeps sums out of the products.
+        "xla_gpu_dot_merger_threshold_mb": 0,  # Merging copies the weights, and keeps sums out of the matmuls.
         "xla_gpu_exclude_nondeterministic_ops": True,  # No atomic sums, and no kernels chosen by timing them.
     },
 }
@@ -35,27 +35,28 @@ class Programs:
             yield pool
         self.seconds += time.perf_counter() - started
 
-    def prepare(self, pool: ThreadPoolExecutor, function: Any, *arguments: Any, **named: Any) -> Any:
+    def prepare(self, pool: ThreadPoolExecutor, function: Any, *arguments: Any) -> Any:
         """Starts compiling the call in `pool`, and returns the shapes of its result, as if on one device."""
-        key = _key(function, arguments, named)
+        key = _key(function, arguments)
         if key not in self._programs:
-            lowered = function.lower(*arguments, **named)
+            lowered = function.lower(*arguments)
             shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), lowered.out_info)
             self._programs[key] = pool.submit(compiled, lowered), shapes
         return self._programs[key][1]
 
-    def call(self, function: Any, static: Hashable, *arguments: Any, **named: Any) -> Any:
-        key = _key(function, (static, *arguments), named)
+    def call(self, function: Any, static: Hashable, *arguments: Any) -> Any:
+        key = _key(function, (static, *arguments))
         if key not in self._programs:
             with self.compiling() as pool:
-                self.prepare(pool, function, static, *arguments, **named)
-        return self._programs[key][0].result()(*arguments, **named)
+                self.prepare(pool, function, static, *arguments)
+        return self._programs[key][0].result()(*arguments)
 
 
 def compiled(lowered: Any) -> Any:
     return lowered.compile(_OPTIONS.get(jax.default_backend()))
 
 
-def _key(function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Hashable:
-    leaves = jax.tree.leaves((arguments[1:], named))
-    return function, arguments[0], tuple((x.shape, getattr(getattr(x, "sharding", None), "spec", None)) for x in leaves)
+def _key(function: Any, arguments: tuple[Any, ...]) -> Hashable:
+    leaves = jax.tree.leaves(arguments[1:])
+    forms = ((x.shape, x.dtype, getattr(getattr(x, "sharding", None), "spec", None)) for x in leaves)
+    return function, arguments[0], tuple(forms)

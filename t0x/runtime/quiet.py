@@ -1,31 +1,35 @@
 """Keeps other libraries' start-up notes out of sight during a call, and leaves the caller's logging as it was."""
 
 import contextlib
+import functools
 import logging
 import os
 from collections.abc import Iterator
 
-_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"  # Of TensorFlow and XLA. 0 shows everything, and 3 only what is fatal.
-_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
-_LOGGERS = ("absl", "asyncio", "tensorflow")  # Orbax logs a traceback for every array of a failed save, then raises.
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"  # Of TensorFlow and XLA. 0 shows everything, and 2 only errors.
+# Each is read once, when its library is first imported or used.
+_DEFAULTS = {
+    _LOG_LEVEL: "2",
+    "TF_ENABLE_ONEDNN_OPTS": "0",  # A data pipeline does not use oneDNN, which TensorFlow announces at any level.
+    "EPATH_USE_TF": "0",  # Or a gs:// path would import TensorFlow.
+}
+_LOGGERS = ("absl", "tensorflow")
 
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Also a decorator. `TF_CPP_MIN_LOG_LEVEL=0` turns it off."""
-    if os.environ.get(_LOG_LEVEL) == "0":
-        yield
-        return
+    """Also a decorator. Errors still show, and with `TF_CPP_MIN_LOG_LEVEL=0` everything does."""
     with contextlib.ExitStack() as undo:
-        # TensorFlow reads these when it is imported. It calls the lack of a GPU an error, and announces oneDNN, which
-        # a data pipeline does not use, at any level.
-        for name, value in {_LOG_LEVEL: "3", _ONEDNN: os.environ.get(_ONEDNN, "0")}.items():
-            undo.enter_context(restored(name))
-            os.environ[name] = value
-        for logger in map(logging.getLogger, _LOGGERS):
-            logger.addFilter(_is_critical)
-            undo.callback(logger.removeFilter, _is_critical)
-        undo.enter_context(root_logger_kept())
+        undo.enter_context(restored(*_DEFAULTS))
+        if os.environ.get(_LOG_LEVEL) == "1":  # JAX's own default, which it writes when it is imported.
+            del os.environ[_LOG_LEVEL]
+        os.environ.update({name: value for name, value in _DEFAULTS.items() if name not in os.environ})
+        if os.environ[_LOG_LEVEL] != "0":
+            is_shown = functools.partial(_is_shown)  # Its own object, so that the end of an inner call leaves it on.
+            for logger in map(logging.getLogger, _LOGGERS):
+                logger.addFilter(is_shown)
+                undo.callback(logger.removeFilter, is_shown)
+            undo.enter_context(root_logger_kept())
         yield
 
 
@@ -54,17 +58,19 @@ class _LastResort(logging.Handler):
 
 
 @contextlib.contextmanager
-def restored(variable: str) -> Iterator[None]:
-    """Puts an environment variable back as it was when the block ends."""
-    before = os.environ.get(variable)
+def restored(*variables: str) -> Iterator[None]:
+    """Puts environment variables back as they were when the block ends."""
+    before = {name: os.environ.get(name) for name in variables}
     try:
         yield
     finally:
-        if before is None:
-            os.environ.pop(variable, None)
-        else:
-            os.environ[variable] = before
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
-def _is_critical(record: logging.LogRecord) -> bool:
-    return record.levelno >= logging.CRITICAL
+def _is_shown(record: logging.LogRecord) -> bool:
+    """Orbax logs a traceback for every array of a failed save, and then raises the error, which t0x reports."""
+    return record.levelno >= logging.ERROR and "orbax" not in record.pathname

@@ -13,15 +13,16 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from t0x.errors import T0xError
-from t0x.models.model import Network
-from t0x.models.stages import Params, run_stage
-from t0x.models.t5 import T5
+from t0x.models.module import Params
+from t0x.models.network import Encoded, Network
 from t0x.ops.attention import Cache, Past
 from t0x.ops.batch import START_TOKEN, DecoderBatch, EncoderBatch
 from t0x.runtime.mesh import Layout
-from t0x.runtime.programs import Programs
+from t0x.runtime.stages import Call, in_stages
 from t0x.scoring.planner import call_size, pack_rows, round_up
 from t0x.scoring.prefix_tree import PrefixTree
+from t0x.scoring.rows import lay_out_trees
+from t0x.scoring.steps import decode, encode
 from t0x.tokens.vocabulary import Tokens
 
 _SLOT_BYTES = 2 << 30  # The most that a replica's slots may take; on a GPU, an eighth of its memory.
@@ -78,10 +79,9 @@ def generate(
 
 
 class Pool:
-    def __init__(self, network: Network, params: Params, output: Array, programs: Programs, batch_tokens: int) -> None:
-        self.has_encoder, self._output = isinstance(network, T5), output
+    def __init__(self, network: Network, params: Params, output_params: Params, call: Call, batch_tokens: int) -> None:
+        self.has_encoder, self._output_params, self._call = network.has_encoder, output_params, call
         self._network, self._params, self._batch_tokens = network, params, batch_tokens
-        self._call, self._run = programs.call, functools.partial(programs.call, run_stage)
         self._layout = network.compute.layout
         self.rows: dict[_Row, int] = {}  # With their slots.
         self._shape = _Shape(self._layout.replicas, 1, 1)
@@ -108,16 +108,19 @@ class Pool:
             )
         )
         self.rows |= zip(joining, sorted({*range(self._shape.slots)} - {*self.rows.values()}), strict=False)
-        for tokens, segments, places, ends, slots in self._packed(joining):
-            if isinstance(self._network, T5):
-                encoded = self._network.encode(self._params, EncoderBatch(tokens, segments), run=self._run)
+        for batch, slots in self._packed(joining):
+            places = batch.depths
+            if self.has_encoder:
+                encoded = encode(self._call, self._network, self._params, EncoderBatch(batch.tokens, batch.segments))
                 self._encoded = self._call(_scatter, self._layout, self._encoded, encoded, slots, places)
                 continue
-            rows, length = tokens.shape
+            rows, length = batch.tokens.shape
             index = np.broadcast_to(np.arange(length, dtype=np.int32), (rows, length))
-            keep_all = self._layout.place_rows(Past(index[:, :0], index))
-            batch, empty = DecoderBatch(tokens, segments, places, ends), self._network.empty_caches(rows, length)
-            _, read = self._network.decode(self._params, batch, keep_all, empty, run=self._run)
+            keep_all, empty = (
+                self._layout.place_rows(Past(index[:, :0], index)),
+                self._network.empty_caches(rows, length),
+            )
+            _, read = decode(self._call, self._network, self._params, batch, None, keep_all, empty)
             self._caches = jax.tree.map(
                 lambda old, new, at=(slots, places): self._call(_scatter, self._layout, old, new, *at),
                 self._caches,
@@ -133,13 +136,10 @@ class Pool:
         batch, past = self._layout.place_rows(
             (DecoderBatch(tokens, ones, depths, ones), Past(is_cached.astype(np.int32), depths))
         )
-        decode = functools.partial(
-            self._network.decode, self._params, batch, past=past, caches=self._caches, run=self._run
-        )
         segments = (np.arange(self._shape.length) < lengths).astype(np.int32)
-        context = (self._encoded, self._layout.place_rows(segments)) if isinstance(self._network, T5) else ()
-        hidden, self._caches = decode(*context)
-        best = self._layout.to_host(self._call(_most_likely, self._network, self._output, hidden))
+        encoded = Encoded(self._encoded, self._layout.place_rows(segments)) if self.has_encoder else None
+        hidden, self._caches = decode(self._call, self._network, self._params, batch, encoded, past, self._caches)
+        best = self._layout.to_host(_most_likely(self._call, self._network, self._output_params, hidden))
         if (best[list(self.rows.values())] < 0).any():
             raise T0xError(
                 "The model gave non-finite logits: its weights hold NaN or infinity, or its activations overflow."
@@ -172,26 +172,23 @@ class Pool:
         else:
             self._caches.clear()
             self._caches = self._network.empty_caches(shape.slots, shape.depth)
-        if isinstance(self._network, T5):
+        if self.has_encoder:
             self._encoded = self._call(_take, (self._layout, shape.length), self._encoded, kept)
         self._shape, self.rows = shape, {row: slot for slot, row in enumerate(self.rows)}
 
-    def _packed(self, rows: Sequence[_Row]) -> Iterator[tuple[Int[Array, "rows length"], ...]]:
-        """The contexts end to end: each token, its segment, its place in it, where that ends, and its row's slot."""
-        contexts = {id(tree := PrefixTree(row.encoded or tuple(row.decoded[:-1]))): (tree, row) for row in rows}
-        trees = [tree for tree, _ in contexts.values() if tree.context]
+    def _packed(self, rows: Sequence[_Row]) -> Iterator[tuple[DecoderBatch, Int[Array, "rows length"]]]:
+        """The contexts end to end, each as a tree of one branch, and the slot of each token's row."""
+        slots = {id(tree := PrefixTree(row.encoded or tuple(row.decoded[:-1]))): (tree, self.rows[row]) for row in rows}
+        trees = [tree for tree, _ in slots.values() if tree.context]
         call_tokens = call_size(trees, self._batch_tokens, self._layout.replicas)
         for length, count, packed in pack_rows(trees, call_tokens, self._network.compute):
             for start in range(0, len(packed), count):
-                fields = np.zeros((5, count, length), np.int32)
-                fields[3], fields[4] = np.arange(1, length + 1), self._shape.slots  # Padding goes to no slot.
-                for number, own in enumerate(packed[start : start + count]):
-                    end = 0
-                    for segment, tree in enumerate(own, 1):
-                        size, end = len(tree.context), end + len(tree.context)
-                        values = tree.context, segment, range(size), end, self.rows[contexts[id(tree)][1]]
-                        fields[:, number, end - size : end] = np.broadcast_arrays(*map(np.asarray, values))
-                yield self._layout.place_rows(tuple(fields))
+                own = packed[start : start + count]
+                _, batch = lay_out_trees([[PrefixTree.of(t.context) for t in row] for row in own], count, 0, length)
+                by_token = np.full((count, length), self._shape.slots, np.int32)  # Padding goes to no slot.
+                for row, segments, of_tokens in zip(own, batch.segments, by_token, strict=False):
+                    of_tokens[:] = np.take([self._shape.slots, *(slots[id(tree)][1] for tree in row)], segments)
+                yield self._layout.place_rows((batch, by_token))
 
 
 def _split_by_slot(layout: Layout, x: Array) -> Array:
@@ -217,10 +214,10 @@ def _scatter(
     return _split_by_slot(layout, x.at[slots, ..., places, :].set(values, mode="drop", unique_indices=True))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _most_likely(network: Network, weights: Array, hidden: Float[Array, "slots 1 emb"]) -> Int[Array, " slots"]:
+@in_stages
+def _most_likely(network: Network, params: Params, hidden: Float[Array, "slots 1 emb"]) -> Int[Array, " slots"]:
     """Negative where the logits are not finite. Two plain reductions are faster than an argmax."""
-    logits = network.logits(weights, hidden[:, 0])
+    logits = network.run("logits", params, hidden[:, 0])
     highest, size = logits.max(axis=-1, keepdims=True), logits.shape[-1]
     first = jnp.where(logits == highest, jnp.arange(size, dtype=jnp.float32), size).min(axis=-1).astype(jnp.int32)
     return jnp.where(jnp.isfinite(highest[:, 0]) & (first < size), first, -1)

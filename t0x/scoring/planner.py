@@ -1,4 +1,4 @@
-"""Packs T5's inputs and their prefix trees into batches of few shapes, with little padding."""
+"""Packs an encoder's inputs and their prefix trees into batches of few shapes, with little padding."""
 
 import bisect
 import functools
@@ -12,7 +12,7 @@ from t0x.scoring.prefix_tree import PrefixTree
 
 MAX_TREE_POSITIONS = 512
 
-Row = list[PrefixTree]
+Trees = list[PrefixTree]  # Of one row.
 
 _ATTENTION_BREAK_EVEN = 2000  # The row length at which attention costs as much as the rest of a layer.
 _LENGTHS = (64, 192)  # Of rows, times any power of two.
@@ -25,10 +25,10 @@ _ENCODER_CALLS = 8  # At most this many feed one decoder call.
 
 
 @dataclass(frozen=True)
-class Batch:
+class PlannedBatch:
     """One decoder call, and the encoder calls that feed it. It may have fewer rows than its shape."""
 
-    rows: Sequence[Row]
+    rows: Sequence[Trees]
     length: int
     positions: int
     encoder_rows: int
@@ -47,7 +47,7 @@ class Batch:
         return self.length, self.positions, self.encoder_rows, self.encoder_calls
 
 
-def plan_batches(trees: Sequence[PrefixTree], batch_tokens: int, compute: Compute = Compute()) -> list[Batch]:
+def plan_batches(trees: Sequence[PrefixTree], batch_tokens: int, compute: Compute = Compute()) -> list[PlannedBatch]:
     """Per replica, an encoder call takes about `batch_tokens` tokens, and a decoder call a quarter as many."""
     replicas = compute.layout.replicas
     call_tokens = call_size(trees, batch_tokens, replicas)
@@ -82,14 +82,14 @@ def _row_lengths(shortest: int) -> list[int]:
     return ladder[first : first + 3]
 
 
-def pack_rows(trees: Sequence[PrefixTree], batch_tokens: int, compute: Compute) -> list[tuple[int, int, list[Row]]]:
+def pack_rows(trees: Sequence[PrefixTree], batch_tokens: int, compute: Compute) -> list[tuple[int, int, list[Trees]]]:
     """Best fit, longest first, one encoder call at a time, at the row length that wastes least.
 
     Returns each length, the number of such rows in a call, and all its rows.
     """
     waiting = sorted(trees, key=lambda tree: (len(tree.context), tree.context))
     sizes = [len(tree.context) for tree in waiting]
-    rows: dict[int, list[Row]] = defaultdict(list)
+    rows: dict[int, list[Trees]] = defaultdict(list)
 
     def rows_per_call(length: int) -> int:
         return compute.layout.replicas * max(1, round(batch_tokens / length))
@@ -129,7 +129,7 @@ def _fill(waiting: Sequence[PrefixTree], sizes: Sequence[int], length: int, coun
     return [row for row in rows if row]
 
 
-def _group_rows(rows: list[Row], length: int, encoder_rows: int, decoder_positions: int) -> Iterator[Batch]:
+def _group_rows(rows: list[Trees], length: int, encoder_rows: int, decoder_positions: int) -> Iterator[PlannedBatch]:
     """Joins encoder calls whose rows have about as many positions. A small decoder call is bound by reading weights."""
     rows = sorted(rows, key=_positions, reverse=True)
     start, previous = 0, 0
@@ -140,9 +140,9 @@ def _group_rows(rows: list[Row], length: int, encoder_rows: int, decoder_positio
         calls = min(max(1, decoder_positions // (encoder_rows * positions)), _ENCODER_CALLS)
         if positions != previous:  # Its shape is new in any case, so it need be no larger than the rows left.
             calls = min(calls, math.ceil((len(rows) - start) / encoder_rows))
-        yield Batch(rows[start : start + encoder_rows * calls], length, positions, encoder_rows, calls)
+        yield PlannedBatch(rows[start : start + encoder_rows * calls], length, positions, encoder_rows, calls)
         start, previous = start + encoder_rows * calls, positions
 
 
-def _positions(row: Row) -> int:
+def _positions(row: Trees) -> int:
     return sum(map(len, row))

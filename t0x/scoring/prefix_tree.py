@@ -18,6 +18,11 @@ class PrefixTree:
     # For each prefix and continuation, the position that predicts each token of the continuation.
     paths: dict[tuple[Tokens, Tokens], list[int]] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, tokens: Tokens) -> "PrefixTree":
+        """One branch, which predicts nothing."""
+        return cls((), list(tokens), list(range(len(tokens))), [len(tokens)] * len(tokens))
+
     def __len__(self) -> int:
         return len(self.tokens)
 

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorboardX
@@ -10,15 +10,27 @@ from etils import epath
 
 from t0x.checkpoints.model_dir import read_log
 from t0x.runtime import hosts
+from t0x.runtime.files import write_whole
 from t0x.runtime.paths import is_remote
 
 _UPLOAD_SECONDS = 60
 
 
+class Logger:
+    """The base of LOGGERS. Only the first host calls them. A resumed run gives the steps after its checkpoint again."""
+
+    def write(self, kind: str, step: int, figures: Mapping[str, Any]) -> None:
+        """`kind` is `metrics`, for a line of `metrics.jsonl`, or `validation`."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Called when the run ends, for whatever reason."""
+
+
 class RunLog:
     """`metrics.jsonl` has a line per step, and `validation.jsonl` a line per evaluation. Only the leader writes."""
 
-    def __init__(self, directory: epath.Path, resumed_at: int | None) -> None:
+    def __init__(self, directory: epath.Path, resumed_at: int | None, loggers: Sequence[Logger] = ()) -> None:
         """Lines after the step that the run resumes at are dropped, since those steps will be taken again."""
         self._directory, self._is_remote, self._uploaded = directory, is_remote(directory), 0.0
         self.lines = {
@@ -27,7 +39,7 @@ class RunLog:
             else [line for line in read_log(directory, kind) if line["step"] <= resumed_at]
             for kind in ("metrics", "validation")
         }
-        self._events = None
+        self._events, self._loggers = None, loggers
         if hosts.is_leader():
             self._events = tensorboardX.SummaryWriter(str(directory), purge_step=(resumed_at or -1) + 1)
             self._rewrite()
@@ -44,6 +56,8 @@ class RunLog:
         for name, value in figures.items():
             if not isinstance(value, str):
                 self._events.add_scalar(f"{'train' if kind == 'metrics' else kind}/{name}", value, step)
+        for logger in self._loggers:
+            logger.write(kind, step, figures)
 
     def flush(self) -> None:
         """An object store cannot append, so there the files are written whole: before each save, and now and then."""
@@ -55,13 +69,10 @@ class RunLog:
         self.flush()
         if self._events:
             self._events.close()
+            for logger in self._loggers:
+                logger.close()
 
     def _rewrite(self) -> None:
         self._uploaded = time.monotonic()
         for kind, lines in self.lines.items():
-            path = (
-                self._directory / f"{kind}.{'jsonl' if self._is_remote else 'partial'}"
-            )  # An upload is all or nothing.
-            path.write_text("".join(json.dumps(line) + "\n" for line in lines))
-            if not self._is_remote:
-                path.replace(path.with_suffix(".jsonl"))
+            write_whole(self._directory / f"{kind}.jsonl", "".join(json.dumps(line) + "\n" for line in lines))

@@ -18,20 +18,28 @@ from t0x.errors import T0xError
 from t0x.models.model import Model
 from t0x.ops.matmul import resolve_dtype
 from t0x.runtime import hosts
+from t0x.runtime.claims import claimed
+from t0x.runtime.files import write_whole
 from t0x.runtime.hardware import peak_flops
+from t0x.runtime.mesh import Layout
+from t0x.runtime.profiling import recording
 from t0x.training.logs import RunLog
 from t0x.training.pipeline.batches import check_sizes
 from t0x.training.pipeline.feed import Feed, open_feed, training_source
 from t0x.training.pipeline.loader import Loader, TrainingBatch
 from t0x.training.preemption import deferred_stop
-from t0x.training.run_dir import CONFIG_FILE, Checkpoints, describe_run, step_to_resume
+from t0x.training.run_dir import CONFIG_FILE, Checkpoints, describe_run, require_same_conventions, step_to_resume
 from t0x.training.settings import TrainSettings
-from t0x.training.start import initial_model, last_step
+from t0x.training.start import frozen_dtype, initial_model, last_step
 from t0x.training.step import Trainer
 from t0x.training.summary import TrainingSummary
+from t0x.training.trainable import split_trainable
 from t0x.training.validation import Validator
 
 logger = logging.getLogger(__name__)
+
+
+_PROFILED_STEPS = 3
 
 
 def run_training(settings: TrainSettings, gin_config: str) -> TrainingSummary:
@@ -43,42 +51,67 @@ def run_training(settings: TrainSettings, gin_config: str) -> TrainingSummary:
     with hosts.phase("opening the data"):
         source = training_source(settings)
         feed = open_feed(settings, source, len(layout.host_groups()))
-        validator = Validator(settings, source, feed.datasets)
+        validator = Validator(settings, source, feed.datasets, feed.direction)
         resumed_at = step_to_resume(directory, settings, feed.description)
         _require_agreement(resumed_at, describe_run(settings, feed.description, 0))
-    model = initial_model(settings, layout) if resumed_at is None else read_model(directory, settings, layout, True)
-    model = dataclasses.replace(model, vocabulary=feed.vocabulary(model), trained_as={})
-    first_step = model.step if resumed_at is None else read_description(directory)["run"]["first_step"]
-    final_step = last_step(settings, first_step)
-    if resumed_at is not None and hosts.is_leader():
-        logger.info("%s step %d.", "Continuing from" if resumed_at < final_step else "The run has ended at", resumed_at)
-    trained_on = tuple(sorted({*model.trained_on, *feed.datasets}))
-    loader = Loader(feed.streams(model), model, settings)
-
-    with hosts.phase("starting the run"), deferred_stop() as told_to_stop, contextlib.closing(loader):
-        if hosts.is_leader():
-            directory.mkdir(parents=True, exist_ok=True)
-            if resumed_at is None:
-                run = describe_run(settings, feed.description, first_step)
-                write_description(directory, dataclasses.replace(model, trained_on=trained_on), run)
-            (directory / CONFIG_FILE).write_text(gin_config)
-        _require_shared(directory)
-        with (
-            contextlib.closing(RunLog(directory, resumed_at)) as log,
-            contextlib.closing(
-                Checkpoints(directory, settings.keep_checkpoints, log.lines["validation"])
-            ) as checkpoints,
+        outline, first_step = _read_start(settings, feed, directory, resumed_at, None)
+        final_step = last_step(settings, first_step)
+        split_trainable(outline.shapes, settings)  # Refuses a pattern that matches nothing.
+        validator.check(outline)
+        for note in (
+            feed.check(outline, settings.objective_used.needs_choices, resumed_at is not None) * hosts.is_leader()
         ):
+            logger.warning("%s", note)
+    with claimed(directory) if hosts.is_leader() else contextlib.nullcontext():
+        if step_to_resume(directory, settings, feed.description) != resumed_at:
+            raise T0xError(f"Another job has just written to {directory}. Run the command again.")
+        if resumed_at is not None and hosts.is_leader():
+            state = "Continuing from" if resumed_at < final_step else "The run has ended at"
+            logger.info("%s step %d.", state, resumed_at)
+        with contextlib.ExitStack() as stack:
+            model, _ = _read_start(settings, feed, directory, resumed_at, layout)
+            loader = Loader(feed.streams(model, settings.objective_used.needs_choices), model, settings)
+            stack.enter_context(hosts.phase("starting the run"))
+            told_to_stop = stack.enter_context(deferred_stop())
+            stack.callback(loader.close)
+            trained_on = tuple(sorted({*model.trained_on, *feed.datasets}))
+            if hosts.is_leader():
+                if resumed_at is None:
+                    run = describe_run(settings, feed.description, first_step)
+                    write_description(directory, dataclasses.replace(model, trained_on=trained_on), run)
+                write_whole(directory / CONFIG_FILE, gin_config)
+            _require_shared(directory)
+            stack.callback((log := RunLog(directory, resumed_at, settings.loggers or ())).close)
+            checkpoints = Checkpoints(directory, settings.keep_checkpoints, log.lines["validation"])
+            stack.callback(checkpoints.close)
             if resumed_at is not None:
-                loader.set_state(checkpoints.data_state(resumed_at))
+                loader.set_state(checkpoints.data_state(resumed_at, layout))
             loop = _Loop(settings, model, feed, loader, validator, checkpoints, log, trained_on, first_step)
+            del model  # The loop holds the weights in the form that it needs.
             step = loop.run(final_step, told_to_stop)
-        if told_to_stop.is_set() and hosts.is_leader():
-            logger.warning("Stopped, with step %d saved. The same command continues from there.", step)
-    del loop, model  # Their memory is needed for the best checkpoint.
-    best = best_step(log.lines["validation"])
-    results = validator.finish(directory, best or step) if step >= final_step else None
+            checkpoints.wait()
+            if told_to_stop.is_set() and hosts.is_leader():
+                logger.warning("Stopped, with step %d saved. The same command continues from there.", step)
+        del loop  # Its memory is needed for the best checkpoint.
+        best = best_step(log.lines["validation"])
+        results = validator.finish(directory, best or step) if step >= final_step else None
     return TrainingSummary(str(directory), step, log.lines["validation"], trained_on, best, results)
+
+
+def _read_start(
+    settings: TrainSettings, feed: Feed, directory: epath.Path, resumed_at: int | None, layout: Layout | None
+) -> tuple[Model, int]:
+    """The model from which this job goes on, and the run's first step. With no layout, the weights stay unread."""
+    if resumed_at is None:
+        model = initial_model(settings, layout)
+        return feed.taught(model), model.step
+    description, model = (
+        read_description(directory),
+        read_model(directory, settings, layout, True, frozen_dtype(settings)),
+    )
+    taught = feed.taught(model, description["format"])
+    require_same_conventions(directory, settings, model.conventions)
+    return taught, description["run"]["first_step"]
 
 
 def _require_agreement(*values: object) -> None:
@@ -106,6 +139,11 @@ class _Loop:
 
     def __post_init__(self) -> None:
         self._trainer = Trainer(self.start, self.settings)
+        if not self._trainer.has_restored_optimizer and self.start.step > self.first_step:
+            raise T0xError(
+                f"The optimizer's state in {self.start.name} does not fit OPTIMIZER, so the run cannot go on."
+            )
+        self.start = dataclasses.replace(self.start, params={}, optimizer_state=None)
         self._validation_examples = self.feed.validation_examples(self.start) if self.settings.eval_period else []
 
     def run(self, final_step: int, told_to_stop: threading.Event) -> int:
@@ -113,12 +151,20 @@ class _Loop:
         step = self.start.step
         if self._is_due(step, self.settings.eval_period, final_step):
             self._validate(step)
+        first_profiled = min(step + 2, final_step)  # The first step mostly compiles.
         progress = {"initial": step - self.first_step, "total": final_step - self.first_step}
-        with tqdm(desc="Training", unit="step", mininterval=1, disable=not hosts.is_leader(), **progress) as bar:
+        with (
+            tqdm(desc="Training", unit="step", mininterval=1, disable=not hosts.is_leader(), **progress) as bar,
+            contextlib.ExitStack() as profile,
+        ):
             for step in range(self.start.step + 1, final_step + 1):
+                if step == first_profiled:
+                    profile.enter_context(recording(self.settings.profile_dir))
                 with hosts.phase(f"training step {step}"):
                     figures = self._train(step)
                     is_last = any(hosts.gather(told_to_stop.is_set()))
+                if step == first_profiled + _PROFILED_STEPS - 1:
+                    profile.close()
                 self.log.write("metrics", step, figures)
                 bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
                 bar.update()
@@ -142,17 +188,17 @@ class _Loop:
         loaded = time.perf_counter()
         self._trainer.compile(batch.microbatches)
         compile_seconds = time.perf_counter() - loaded
-        rate = self.settings.learning_rate * min(1, (step - self.first_step) / max(1, self.settings.warmup_steps))
-        loss, unlikelihood, gradient_norm, has_finite_weights = self._trainer.step(batch.microbatches, step, rate)
-        if not math.isfinite(loss + unlikelihood + gradient_norm):
-            raise _diverged(f"The loss at step {step} is non-finite (loss {loss}, gradient norm {gradient_norm}).")
+        rate = self.settings.rate_at(step - self.first_step - 1)
+        means, gradient_norm, has_finite_weights = self._trainer.step(batch.microbatches, step, rate or 0.0)
+        if not math.isfinite(sum(means.values()) + gradient_norm):
+            raise _diverged(
+                f"The loss at step {step} is non-finite (loss {means['loss']}, gradient norm {gradient_norm})."
+            )
         if not has_finite_weights:
             raise _diverged(f"The weights after step {step} are non-finite.")
-        negative_tokens = batch.totals["negative_tokens"]
         return {
-            "loss": loss / batch.totals["target_tokens"],
-            **({"unlikelihood": unlikelihood / negative_tokens} if negative_tokens else {}),
-            "learning_rate": rate,
+            **means,
+            **({} if rate is None else {"learning_rate": rate}),
             "gradient_norm": gradient_norm,
             **self._throughput(batch, time.perf_counter() - started - compile_seconds),
             "data_seconds": loaded - started,
@@ -172,13 +218,15 @@ class _Loop:
     def _save(self, step: int) -> None:
         with hosts.phase(f"saving step {step}"):
             self.log.flush()
-            self.checkpoints.save(step, self._trainer.state, self.loader.get_state())
+            trained, optimizer_state = self._trainer.state
+            params = trained if self.start.adapter else self._trainer.params
+            self.checkpoints.save(step, params, optimizer_state, self.loader.get_state())
 
     def _validate(self, step: int) -> None:
         if any(line["step"] == step for line in self.log.lines["validation"]):
             return
         trained_on = self.trained_on if step > self.first_step else self.start.trained_on
-        model = dataclasses.replace(self.start, params=self._trainer.state.params, step=step, trained_on=trained_on)
+        model = dataclasses.replace(self.start, params=self._trainer.params, step=step, trained_on=trained_on)
         with hosts.phase(f"evaluating step {step}"):
             figures = self.validator.run(model, self._validation_examples, is_candidate=step > self.first_step)
         if figures:

@@ -1,63 +1,92 @@
-"""The loss: cross-entropy on examples, and unlikelihood on their wrong-label twins."""
+"""What a step minimises."""
 
-import functools
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from t0x.models.causal import Causal, Dropout
-from t0x.models.dropout import draw_dropout
-from t0x.models.model import Network
-from t0x.models.stages import Params
-from t0x.training.pipeline.batches import Microbatch
+from t0x.models.dropout import Dropout
+from t0x.models.module import Params
+from t0x.models.network import Network
+from t0x.training.microbatch import Microbatch
 
 UNLIKELIHOOD_EPSILON = 0.01  # The Flipped authors'. It bounds the loss and its gradient where the model is certain.
 
+Figures = Mapping[str, tuple[Any, Any]]  # By name, a sum and a count. The log has their ratio over the whole batch.
 
-class LossSums(NamedTuple):
-    """Over tokens, unweighted."""
 
-    likelihood: Array | float  # Cross-entropy plus z-loss.
-    unlikelihood: Array | float
+class Objective:
+    """The base of objectives. A subclass defines `loss`, or `__call__` if it needs more than the logits.
+
+    A step adds up the losses of its microbatches. So a loss is a sum over its rows, divided by nothing or by one of
+    `batch.totals`, and then the size of a microbatch cannot change the gradient.
+    """
+
+    needs_choices: ClassVar[bool] = False  # Whether the batch is to hold each question's wrong choices too.
+    takes_negatives: ClassVar[bool] = False  # Whether it heeds `batch.is_negative`, which flipped tasks set.
+
+    def __call__(
+        self, network: Network, params: Params, batch: Microbatch, dropout: Dropout | None
+    ) -> Array | tuple[Array, Figures]:
+        return self.loss(network.run("__call__", params, batch, dropout), batch)
+
+    def loss(self, logits: Float[Array, "rows labels vocab"], batch: Microbatch) -> Array | tuple[Array, Figures]:
+        """The microbatch's part of the loss, and optionally figures for `metrics.jsonl`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Objective):
+    """The default: cross-entropy with z-loss and label smoothing as in T5X, and unlikelihood on negative rows."""
+
+    z_loss: float = 1e-4
+    label_smoothing: float = 0.0
+
+    takes_negatives: ClassVar[bool] = True
+
+    def loss(self, logits: Float[Array, "rows labels vocab"], batch: Microbatch) -> tuple[Array, Figures]:
+        losses = token_losses(logits, batch.labels, batch.is_negative, self.z_loss, self.label_smoothing)
+        is_negative = batch.is_negative[:, None]
+        counted = {"loss": batch.is_label & ~is_negative, "unlikelihood": batch.is_label & is_negative}
+        figures = {name: (jnp.sum(losses, where=own), jnp.sum(own)) for name, own in counted.items()}
+        return jnp.sum(losses * batch.weights), figures
+
+
+def label_log_probabilities(
+    logits: Float[Array, "rows labels vocab"], labels: Int[Any, "rows labels"]
+) -> Float[Array, "rows labels"]:
+    """The log-probability of each label."""
+    return _label_logits(logits, labels) - jax.nn.logsumexp(logits, axis=-1)
+
+
+def _label_logits(logits: Float[Array, "rows labels vocab"], labels: Int[Any, "rows labels"]) -> Array:
+    """Not a gather, whose gradient would take passes of its own over the logits."""
+    return jnp.sum(logits, axis=-1, where=labels[..., None] == jnp.arange(logits.shape[-1]))
+
+
+def unlikelihood(log_probabilities: Array) -> Array:
+    """-log(1 - p + 0.01), as in Flipped Learning and T-Few."""
+    return -jnp.log(UNLIKELIHOOD_EPSILON - jnp.expm1(log_probabilities))
 
 
 def token_losses(
-    logits: Float[Array, "rows positions vocab"],
-    labels: Int[Array, "rows positions"],
-    is_negative: Bool[Array, " rows"],
+    logits: Float[Array, "rows labels vocab"],
+    labels: Int[Any, "rows labels"],
+    is_negative: Bool[Any, " rows"],
     z_loss: float,
-) -> Float[Array, "rows positions"]:
+    label_smoothing: float = 0.0,
+) -> Float[Array, "rows labels"]:
     log_total = jax.nn.logsumexp(logits, axis=-1)
-    # Not a gather, whose gradient would take passes of its own over the logits.
-    log_probability = jnp.sum(logits, axis=-1, where=labels[..., None] == jnp.arange(logits.shape[-1])) - log_total
-    unlikelihood = -jnp.log(UNLIKELIHOOD_EPSILON - jnp.expm1(log_probability))
-    return jnp.where(is_negative[:, None], unlikelihood, z_loss * log_total**2 - log_probability)
-
-
-def objective(
-    params: Params, network: Network, batch: Microbatch, key: Array, dropout_rate: float, z_loss: float
-) -> tuple[Array, LossSums]:
-    """The microbatch's part of the whole batch's loss."""
-    hidden = _states_at_labels(params, network, batch, key, dropout_rate)
-    logits = network.logits(network.output_weights(params), hidden.reshape(-1, hidden.shape[-1]))
-    logits = logits.reshape(*batch.labels.shape, -1)
-    losses = token_losses(logits, jnp.asarray(batch.labels), jnp.asarray(batch.is_negative), z_loss)
-    by_row = jnp.sum(losses, axis=1, where=batch.weights > 0)
-    sums = LossSums(jnp.sum(by_row, where=~batch.is_negative), jnp.sum(by_row, where=batch.is_negative))
-    return jnp.sum(losses * batch.weights), sums
-
-
-def _states_at_labels(
-    params: Params, network: Network, batch: Microbatch, key: Array, rate: float
-) -> Float[Array, "rows positions emb"]:
-    keys = jax.vmap(functools.partial(jax.random.fold_in, key))(batch.row_numbers)
-    if isinstance(network, Causal):
-        hidden, _ = network.decode(params, batch.targets, dropout=Dropout(rate, keys) if rate else None)
-        return jnp.take_along_axis(hidden, batch.label_positions[..., None], axis=1)
-    lengths = batch.inputs.tokens.shape[1], batch.labels.shape[1]
-    dropout = draw_dropout(network.config, rate, keys, *lengths) if rate else None
-    encoded = network.encode(params, batch.inputs, dropout)
-    return network.decode(params, batch.targets, encoded, batch.inputs.segments, dropout=dropout)[0]
+    log_probability = _label_logits(logits, labels) - log_total
+    cross_entropy = -log_probability
+    if label_smoothing:  # The other tokens share it equally, and the least loss that is possible counts as 0.
+        vocab, kept = logits.shape[-1], 1 - label_smoothing
+        each, of_others = label_smoothing / (vocab - 1), logits.sum(axis=-1) - vocab * log_total - log_probability
+        entropy = -kept * math.log(kept) - label_smoothing * math.log(each)
+        cross_entropy = -kept * log_probability - each * of_others - entropy
+    return jnp.where(is_negative[:, None], unlikelihood(log_probability), z_loss * log_total**2 + cross_entropy)

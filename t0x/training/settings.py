@@ -1,30 +1,44 @@
 """The settings of a training run."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+import dataclasses
+import functools
+import inspect
+import math
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from t0x.models.t5_config import T5Config
-from t0x.settings import Count, Location, Settings
-from t0x.training.optimizer import Adafactor
+from t0x.describing import described
+from t0x.errors import T0xError
+from t0x.models.adapters import Adapter
+from t0x.settings import Count, Location, Part, Settings
+from t0x.training.logs import Logger
+from t0x.training.objective import CrossEntropy, Objective
+from t0x.training.optimizer import Adafactor, OptaxChain, as_optimizer
 
 Normalizer = (
     pydantic.PositiveFloat | Literal["NUM_REAL_TARGET_TOKENS", "NUM_TOTAL_TARGET_TOKENS", "AVERAGE_PER_SEQUENCE"] | None
 )
 
 
-class TrainSettings(Settings, frozen=True, revalidate_instances="always"):
+_SCHEDULE_PROBES = (0, 1, 2, 5, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000, 1_000_000)
+
+
+def _as_several(value: Any) -> Any:
+    return value if value is None or isinstance(value, list | tuple) else (value,)
+
+
+class TrainSettings(Settings, frozen=True):
     model_dir: Location
     mixture_or_task_name: str | dict[str, pydantic.PositiveFloat] | None = None
     corpus: Location | None = None
     mixture_or_task_module: str | None = None
     held_out_family: str | None = None
     mixing_temperature: pydantic.PositiveFloat | None = None
-    mixing_rate: Callable[..., float] | None = None
+    mixing_rate: Part = None
     train_sample: Count | None = None
     initial_checkpoint_path: Location | None = None
-    architecture: T5Config | None = None
+    architecture: Part = None
 
     train_steps: Count | None = None
     train_steps_relative: Count | None = None
@@ -35,11 +49,15 @@ class TrainSettings(Settings, frozen=True, revalidate_instances="always"):
     pack: bool = True
     shuffle: bool = True
 
-    optimizer: Adafactor = Adafactor()
-    learning_rate: pydantic.NonNegativeFloat = 1e-3
+    trainable: Annotated[tuple[str, ...] | None, pydantic.BeforeValidator(_as_several)] = None
+    adapter: Part = None
+    objective: Part = None
+    optimizer: Part = Adafactor()
+    learning_rate: Part = 1e-3
     warmup_steps: pydantic.NonNegativeInt = 0
     dropout_rate: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.1
     z_loss: pydantic.NonNegativeFloat = 1e-4
+    label_smoothing: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0
     unlikelihood_weight: pydantic.NonNegativeFloat = 3.0
     loss_normalizing_factor: Normalizer = None
 
@@ -47,8 +65,82 @@ class TrainSettings(Settings, frozen=True, revalidate_instances="always"):
     keep_checkpoints: Count | None = None
     eval_period: pydantic.NonNegativeInt | None = 1000
     eval_tasks: str | tuple[str, ...] | None = None
-    eval_method: Any = None
-    eval_metrics: Any = None
+    eval_method: Part = None
+    eval_metrics: Part = None
     eval_sample: Count = 100
     final_eval_tasks: str | tuple[str, ...] | None = None
     final_eval_sample: Count | None = None
+    loggers: Annotated[Part, pydantic.BeforeValidator(_as_several)] = None
+
+    @pydantic.field_validator("adapter", "objective")
+    @classmethod
+    def _made(cls, value: Any, about: pydantic.ValidationInfo) -> Any:
+        """A class stands for its instance, in case the brackets were left off."""
+        kind = Adapter if about.field_name == "adapter" else Objective
+        value = value() if inspect.isclass(value) or isinstance(value, functools.partial) else value
+        if value is not None and not isinstance(value, kind):
+            raise ValueError(f"it must be a t0x.{kind.__name__}")
+        return value
+
+    @pydantic.field_validator("learning_rate")
+    @classmethod
+    def _is_rate(cls, value: Any) -> Any:
+        if not callable(value):
+            return pydantic.TypeAdapter(pydantic.NonNegativeFloat | None).validate_python(value)
+        try:
+            float(value(0))
+        except TypeError as error:
+            raise ValueError(
+                f"a schedule takes a count and gives a number, and in gin needs its (): {error}"
+            ) from error
+        return value
+
+    @pydantic.field_serializer("learning_rate")
+    def _by_its_values(self, value: Any) -> Any:
+        return [float(f"{float(value(count)):.4g}") for count in _SCHEDULE_PROBES] if callable(value) else value
+
+    @pydantic.field_serializer("architecture")
+    def _by_its_fields(self, value: Any) -> Any:
+        return value and dataclasses.asdict(value)
+
+    @pydantic.model_validator(mode="after")
+    def _agree(self) -> Self:
+        optimizer = as_optimizer(self.optimizer)
+        takes_rate = not isinstance(optimizer, OptaxChain) or optimizer.takes_learning_rate
+        if takes_rate and self.learning_rate is None:
+            raise T0xError("OPTIMIZER needs a LEARNING_RATE.")
+        if not takes_rate and (self.learning_rate is not None or self.warmup_steps):
+            raise T0xError(
+                "OPTIMIZER is already made, so LEARNING_RATE and WARMUP_STEPS would change nothing. Name its factory "
+                "without brackets, as in @optax.adamw; or set LEARNING_RATE = None, with no warm-up."
+            )
+        if self.adapter and self.trainable is not None:
+            raise T0xError("With an ADAPTER, that alone trains. Set TRAINABLE = None, and give the adapter `targets`.")
+        if self.trainable == ():
+            raise T0xError("TRAINABLE has no pattern, so nothing would train. None trains every weight.")
+        for name in ("z_loss", "label_smoothing"):
+            if self.objective and not self.is_default(name) and getattr(self, name) != getattr(self.objective, name, 0):
+                raise T0xError(f"{self.macro(name)} is for the default objective. Bind it on your OBJECTIVE instead.")
+        if self.architecture is not None and not dataclasses.is_dataclass(self.architecture):
+            raise T0xError(
+                f"ARCHITECTURE must be a config such as @t0x.T5Config(), not {described(self.architecture)}."
+            )
+        if self.mixing_rate is not None and not callable(self.mixing_rate):
+            raise T0xError(f"MIXING_RATE must be a function, not {self.mixing_rate!r}.")
+        for logger in self.loggers or ():
+            if not isinstance(logger, Logger):
+                raise T0xError(f"Each of LOGGERS must be a t0x.Logger, made with brackets in gin, not {logger!r}.")
+        return self
+
+    @property
+    def objective_used(self) -> Objective:
+        return self.objective or CrossEntropy(self.z_loss, self.label_smoothing)
+
+    def rate_at(self, count: int) -> float | None:
+        """Of the update with this count, which is 0 at the run's first."""
+        if self.learning_rate is None:
+            return None
+        rate = float(self.learning_rate(count)) if callable(self.learning_rate) else self.learning_rate
+        if not 0 <= rate < math.inf:
+            raise T0xError(f"LEARNING_RATE gives {rate} at the count {count}.")
+        return float(rate * min(1, (count + 1) / max(1, self.warmup_steps)))

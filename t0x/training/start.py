@@ -1,14 +1,17 @@
 """The weights and the step count with which a run starts."""
 
+import dataclasses
 import logging
 
 import jax
 
-from t0x.checkpoints.loading import read_model, with_vocabulary
+from t0x.checkpoints.conventions import as_new
+from t0x.checkpoints.loading import as_base, read_model, with_config_settings
 from t0x.errors import T0xError
+from t0x.models.adapting import fresh_adapter, merged
 from t0x.models.model import Model
-from t0x.models.t5 import T5
-from t0x.ops.compute import Compute
+from t0x.models.weights import by_path, fresh_weights, joined
+from t0x.ops.matmul import resolve_dtype
 from t0x.runtime.compilation_cache import enable_compilation_cache
 from t0x.runtime.mesh import Layout
 from t0x.training.settings import TrainSettings
@@ -18,17 +21,66 @@ log = logging.getLogger(__name__)
 
 def initial_model(settings: TrainSettings, layout: Layout | None) -> Model:
     """With no layout, `params` is empty."""
-    if settings.initial_checkpoint_path:
-        model = read_model(settings.initial_checkpoint_path, settings, layout, with_optimizer=True)
-        if settings.architecture not in (None, model.config):
-            log.warning("ARCHITECTURE does not describe %s. The checkpoint's own is used.", model.name)
-        return model
+    if not settings.initial_checkpoint_path:
+        return _new_model(settings, layout)
+    source, is_whole = settings.initial_checkpoint_path, settings.adapter is None
+    model = read_model(source, settings, layout, True, frozen_dtype(settings), may_add_weights=is_whole)
+    _require_described(model, settings, has_weights=layout is not None)
+    if is_whole:
+        state = None if model.adapter else model.optimizer_state
+        params = merged(model.adapter, model.params)
+        return dataclasses.replace(model, params=params, optimizer_state=state, adapter=None, base=None)
+    return _continued(model, settings) if model.adapter else _adapted(model, settings)
+
+
+def frozen_dtype(settings: TrainSettings) -> str:
+    """An adapter's base only ever enters matmuls, so its kernels are held in their dtype."""
+    return resolve_dtype(settings.dtype) if settings.adapter else "float32"
+
+
+def _new_model(settings: TrainSettings, layout: Layout | None) -> Model:
     if settings.architecture is None:
         raise T0xError("Set INITIAL_CHECKPOINT_PATH, or include a file of gin/models to start from random weights.")
+    if settings.adapter or settings.base_model:
+        raise T0xError("An adapter needs a pretrained base. Set INITIAL_CHECKPOINT_PATH.")
     enable_compilation_cache()
-    network, key = T5(settings.architecture, Compute(layout=layout or Layout())), jax.random.key(settings.random_seed)
-    model = Model("the new model", network.config, network.init(key) if layout else {}, layout=network.compute.layout)
-    return with_vocabulary(model, settings.vocabulary)
+    model = Model("the new model", settings.architecture, {}, layout=layout or Layout(), family=settings.family)
+    model = as_new(with_config_settings(model, settings), settings.vocabulary)
+    return dataclasses.replace(model, params=fresh_weights(model.network(), settings.random_seed) if layout else {})
+
+
+def _require_described(model: Model, settings: TrainSettings, has_weights: bool) -> None:
+    if settings.architecture is None:
+        return
+    wanted = vars(with_config_settings(dataclasses.replace(model, config=settings.architecture), settings).config)
+    differing = [name for name, value in wanted.items() if getattr(model.config, name, None) != value]
+    if not has_weights and "logits_via_embedding" in differing:  # Only the tensors settle that.
+        differing.remove("logits_via_embedding")
+    for name in differing:
+        raise T0xError(
+            f"ARCHITECTURE has {name} = {wanted[name]!r}, but {model.name} has {getattr(model.config, name, None)!r}. "
+            "Set ARCHITECTURE = None to take the checkpoint's own, which MLP_ACTIVATION and MAX_DISTANCE can change."
+        )
+
+
+def _adapted(model: Model, settings: TrainSettings) -> Model:
+    adapted = dataclasses.replace(model, adapter=settings.adapter, base=as_base(model), optimizer_state=None)
+    if not model.params:
+        return adapted
+    fresh = fresh_adapter(adapted.network(), jax.random.key(settings.random_seed))
+    return dataclasses.replace(adapted, params=joined(model.params, fresh))
+
+
+def _continued(model: Model, settings: TrainSettings) -> Model:
+    """The checkpoint's adapter trains on, if it is the one that ADAPTER describes."""
+    adapted = dataclasses.replace(model, adapter=settings.adapter)
+    is_alike = dataclasses.replace(settings.adapter, targets=model.adapter and model.adapter.targets) == model.adapter
+    if not is_alike or by_path(adapted.shapes).keys() != by_path(model.params or model.shapes).keys():
+        raise T0xError(
+            f"{model.name} already has an adapter, which ADAPTER does not describe: {str(model.adapter)[:300]}. Match "
+            "that to train it on, or merge it first with `t0x convert --to hf`."
+        )
+    return adapted
 
 
 def last_step(settings: TrainSettings, first_step: int) -> int:

@@ -3,13 +3,14 @@
 import os
 from typing import NamedTuple
 
-from t0x.models.model import Config, count_weights
-from t0x.models.t5_config import T5Config
+from t0x.errors import T0xError
+from t0x.models.model import Model
+from t0x.models.weights import count_weights
 from t0x.ops.compute import Attention, Compute, default_attention
 from t0x.ops.matmul import resolve_dtype
-from t0x.runtime.mesh import Layout
 from t0x.training.pipeline.batches import microbatch_size
 from t0x.training.settings import TrainSettings
+from t0x.training.trainable import can_scan, split_trainable
 
 # Of a microbatch on one replica: the first that fits without rematerializing, or else the middle one.
 _TOKENS = {"cpu": [1024], "gpu": [16_384, 8192, 4096], "tpu": [8192]}
@@ -21,36 +22,41 @@ _SAFE_SHARE = 0.9  # Of a GPU's memory, since the estimate is rough.
 class Strategy(NamedTuple):
     compute: Compute
     microbatch_size: int  # Rows over all replicas.
-    lanes: int  # Microbatches that run at once.
+    threads: int  # Microbatches that run at once.
 
 
-def choose_strategy(config: Config, layout: Layout, settings: TrainSettings) -> Strategy:
-    dtype = resolve_dtype(settings.dtype)
+def choose_strategy(model: Model, settings: TrainSettings) -> Strategy:
+    config, layout, dtype = model.config, model.layout, resolve_dtype(settings.dtype)
     attention: Attention = settings.attention or default_attention(layout, dtype, config.head_dim)
+    if attention == "fused" and settings.objective_used.needs_choices and not model.family.has_encoder:
+        if settings.attention:
+            raise T0xError("Fused attention cannot give a decoder-only model several choices after one input.")
+        attention = "plain"
 
     def fits(rows: int) -> bool:
         if layout.gpu_bytes is None:
-            return count_weights(config) <= _MOST_WEIGHTS_WITHOUT_REMATERIALIZING
-        return step_bytes(config, Compute(dtype, layout, attention), settings, rows) <= _SAFE_SHARE * layout.gpu_bytes
+            return count_weights(model.shapes) <= _MOST_WEIGHTS_WITHOUT_REMATERIALIZING
+        return step_bytes(model, Compute(dtype, layout, attention), settings, rows) <= _SAFE_SHARE * layout.gpu_bytes
 
     sizes = [microbatch_size(settings, layout, tokens) for tokens in _TOKENS[layout.platform]]
     rows = next(filter(fits, sizes), sizes[len(sizes) // 2])
     rematerialize = not fits(rows) if settings.rematerialize is None else settings.rematerialize
     # XLA leaves a CPU's cores idle between small operations.
-    lanes = 2 if layout.platform == "cpu" and layout.mesh is None and settings.batch_size > rows else 1
-    # Blockwise attention pays on long rows, if two lanes leave no core idle.
-    if not settings.attention and lanes > 1 and (os.cpu_count() or 1) <= 4:
+    threads = 2 if layout.platform == "cpu" and layout.mesh is None and settings.batch_size > rows else 1
+    # Blockwise attention pays on long rows, if two threads leave no core idle.
+    if not settings.attention and threads > 1 and (os.cpu_count() or 1) <= 4:
         attention = "blocks" if settings.task_feature_lengths.inputs > 512 else "plain"
     scan_layers = settings.scan_layers
     if scan_layers is None:  # On CPUs and GPUs a loop runs much slower, and takes more memory.
-        layers = config.num_encoder_layers if isinstance(config, T5Config) else config.num_layers
-        scan_layers = layers > _MOST_LAYERS_UNROLLED and layout.platform == "tpu"
-    return Strategy(Compute(dtype, layout, attention, rematerialize, scan_layers), rows, lanes)
+        scan_layers = max(model.network().layer_counts) > _MOST_LAYERS_UNROLLED and layout.platform == "tpu"
+    scan_layers = scan_layers and can_scan(*split_trainable(model.shapes, settings), bool(settings.scan_layers))
+    return Strategy(Compute(dtype, layout, attention, rematerialize, scan_layers), rows, threads)
 
 
-def step_bytes(config: Config, compute: Compute, settings: TrainSettings, rows: int) -> int:
+def step_bytes(model: Model, compute: Compute, settings: TrainSettings, rows: int) -> int:
     """About what a device holds if nothing is rematerialized: the weights, and what the gradient needs of each row."""
     inputs, targets = settings.task_feature_lengths.inputs, settings.task_feature_lengths.targets
+    config, (encoder_layers, decoder_layers) = model.config, model.network().layer_counts
     layout, size = compute.layout, 2 if compute.dtype == "bfloat16" else 4
 
     def attention(queries: int, keys: int, is_fused: bool = compute.attention == "fused") -> int:
@@ -62,14 +68,14 @@ def step_bytes(config: Config, compute: Compute, settings: TrainSettings, rows: 
     def mlp(length: int) -> int:
         return length * (config.emb_dim * (4 + size) + (2 + config.gated) * config.mlp_dim * size)
 
-    if isinstance(config, T5Config):
+    if model.family.has_encoder:
         decoder = attention(targets, targets, is_fused=False) + attention(targets, inputs) + mlp(targets)
-        row = (
-            config.num_encoder_layers * (attention(inputs, inputs) + mlp(inputs)) + config.num_decoder_layers * decoder
-        )
+        row = encoder_layers * (attention(inputs, inputs) + mlp(inputs)) + decoder_layers * decoder
     else:
-        row = config.num_layers * (attention(inputs + targets, inputs + targets) + mlp(inputs + targets))
+        row = decoder_layers * (attention(inputs + targets, inputs + targets) + mlp(inputs + targets))
     row += targets * config.vocab_size * (4 + size)
-    # The weights and their gradient are split, but each device gathers the rounded weights and may keep them.
-    weights = count_weights(config) * (8 / layout.parts("embed") + size * (size < 4 or layout.parts("embed") > 1))
+    trainable, frozen = map(count_weights, split_trainable(model.shapes, settings))
+    # The weights and their gradient are split, but each device gathers the cast weights and may keep them.
+    held, parts = 8 * trainable + (0 if model.adapter and size < 4 else 4) * frozen, layout.parts("embed")
+    weights = held / parts + (trainable + frozen) * size * (size < 4 or parts > 1)
     return int(weights + row * rows // layout.replicas)

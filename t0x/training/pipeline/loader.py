@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import jax
 
-from t0x.models.model import Config, Model
-from t0x.models.t5_config import T5Config
+from t0x.models.model import Model
 from t0x.runtime import hosts
+from t0x.training.microbatch import Microbatch
 from t0x.training.pipeline import batches
 from t0x.training.pipeline.examples import ExampleStream
 from t0x.training.pipeline.flops import training_flops
@@ -20,22 +20,22 @@ from t0x.training.strategy import choose_strategy
 
 
 class TrainingBatch(NamedTuple):
-    microbatches: list[batches.Microbatch]  # With this host's rows.
-    totals: Counter[str]  # Over all hosts: examples, tokens, target_tokens, negative_tokens, filled and flops.
+    microbatches: list[Microbatch]  # With this host's rows.
+    totals: Counter[str]  # Over all hosts: examples, tokens, target_tokens, filled, flops and others.
 
 
-def row_shape(config: Config, settings: TrainSettings) -> RowShape:
-    return RowShape(settings.task_feature_lengths, joined=not isinstance(config, T5Config))
+def row_shape(model: Model, settings: TrainSettings) -> RowShape:
+    return RowShape(settings.task_feature_lengths, joined=not model.family.has_encoder)
 
 
 class Loader:
     """The streams fill equal runs of the batch's rows, in order, and so do the groups of hosts."""
 
     def __init__(self, streams: Sequence[ExampleStream], model: Model, settings: TrainSettings) -> None:
-        self._settings, self._config, self.shape = settings, model.config, row_shape(model.config, settings)
+        self._settings, self._network, self.shape = settings, model.network(), row_shape(model, settings)
         groups = model.layout.host_groups()
         self._speakers = [group[0] for group in groups]
-        self._microbatch_rows = choose_strategy(model.config, model.layout, settings).microbatch_size // len(groups)
+        self._microbatch_rows = choose_strategy(model, settings).microbatch_size // len(groups)
         self._count, self._per_stream = settings.batch_size // len(groups), settings.batch_size // len(streams)
         self._first = self._count * next(number for number, group in enumerate(groups) if jax.process_index() in group)
         needed = range(self._first // self._per_stream, (self._first + self._count - 1) // self._per_stream + 1)
@@ -52,21 +52,18 @@ class Loader:
         by_row = itertools.zip_longest(*(report[0] for report in reports), fillvalue=(0, 0))
         sizes = [batches.Size(*map(max, zip(*row, strict=True))) for row in by_row]
         totals = sum((Counter(reports[host][1]) for host in self._speakers), Counter())
-        denominator = batches.denominator(self._settings, totals["examples"], totals["target_tokens"])
-        microbatches = batches.split(laid_out, self._microbatch_rows, sizes, self.shape, self._settings, denominator)
+        microbatches = batches.split(laid_out, self._microbatch_rows, sizes, self.shape, self._settings, totals)
         return TrainingBatch(microbatches, totals)
 
-    def _prepare(self) -> tuple[batches.Microbatch, dict[str, int], list[tuple[int, Any]]]:
+    def _prepare(self) -> tuple[Microbatch, dict[str, int], list[tuple[int, Any]]]:
         drawn = [packer.next_row() for packer in self._packers.values() for _ in range(self._per_stream)]
         rows = drawn[self._first % self._per_stream :][: self._count]
         examples = [example for row in rows for example in row]
         totals = {
-            "examples": len(examples),
+            **batches.count(examples),
             "tokens": sum(example.token_count for example in examples),
-            "target_tokens": sum(len(example.targets) for example in examples),
-            "negative_tokens": sum(len(example.negative_targets) for example in examples),
             "filled": sum(self.shape.sizes(example)[0] for example in examples),
-            "flops": training_flops(self._config, examples),
+            "flops": training_flops(self._network, examples),
         }
         states = [(number, packer.get_state()) for number, packer in self._packers.items()]
         return batches.lay_out(rows, self._first, self.shape, self._settings), totals, states

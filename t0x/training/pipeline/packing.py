@@ -4,6 +4,7 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
+from t0x.errors import T0xError
 from t0x.settings import FeatureLengths
 from t0x.training.pipeline.examples import Example, ExampleStream
 
@@ -24,7 +25,7 @@ class RowShape:
 
     @property
     def room(self) -> tuple[int, ...]:
-        """For tokens and for labels: in the row, and in its twin of wrong-label examples."""
+        """For tokens and for labels: in the row, and in its negative row of wrong-label examples."""
         return (self.length, self.lengths.targets) * 2
 
     def sizes(self, example: Example) -> tuple[int, ...]:
@@ -52,11 +53,11 @@ class Packer:
 
     def next_row(self) -> PackedRow:
         if not self._pack:
-            return [next(self._examples)]
+            return [self._next_example()]
         row: PackedRow = []
         room = self.shape.room
         while True:
-            self._waiting += (next(self._examples) for _ in range(LOOKAHEAD - len(self._waiting)))
+            self._waiting += (self._next_example() for _ in range(LOOKAHEAD - len(self._waiting)))
             sizes = list(map(self.shape.sizes, self._waiting))
             fitting = [index for index, size in enumerate(sizes) if all(map(operator.le, size, room))]
             if not fitting:
@@ -65,6 +66,15 @@ class Packer:
             chosen = best if row and room[0] - sizes[best][0] <= _CLOSING_GAP * self.shape.length else fitting[0]
             row.append(self._waiting.pop(chosen))
             room = tuple(map(operator.sub, room, sizes[chosen]))
+
+    def _next_example(self) -> Example:
+        example = next(self._examples)
+        if example.wrong_choices and example.label_count > self.shape.lengths.targets:
+            raise T0xError(
+                f"A question's {1 + len(example.wrong_choices)} choices have {example.label_count} tokens, and must "
+                f"share one row. Raise TASK_FEATURE_LENGTHS['targets'], which is {self.shape.lengths.targets}."
+            )
+        return example
 
     def get_state(self) -> Any:
         return {"stream": self._stream.get_state(), "waiting": list(self._waiting)}

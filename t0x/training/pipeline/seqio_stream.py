@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import importlib
-import os
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,6 +10,7 @@ import seqio
 import tensorflow as tf
 
 from t0x.errors import T0xError, first_line, unknown_name
+from t0x.runtime.paths import working_directory_importable
 from t0x.settings import FeatureLengths
 from t0x.tokens.tokenizer import AnyVocabulary
 from t0x.tokens.vocabulary import Tokens, Vocabulary
@@ -25,10 +24,9 @@ def find_provider(module: str, name: str) -> Any:
     """Imports `module`, which may be in the working directory, and returns the task or mixture it registered."""
     with contextlib.suppress(RuntimeError):  # It is too late, in a notebook that has used TensorFlow.
         tf.config.set_visible_devices([], "GPU")  # Or TensorFlow takes the memory that JAX needs.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     try:
-        importlib.import_module(module)
+        with working_directory_importable():
+            importlib.import_module(module)
     except ImportError as error:
         raise T0xError(f"Cannot import MIXTURE_OR_TASK_MODULE {module!r}: {error}") from error
     names = [*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()]

@@ -26,7 +26,7 @@ class Rope:
 
 
 @dataclass(frozen=True)
-class CausalConfig:
+class DecoderConfig:
     """The defaults are Llama's. GPT-2 has learned positions, centred norms, biases and an ungated MLP."""
 
     emb_dim: int

@@ -5,21 +5,23 @@ all its rows. Between pieces, only the keys and values on the path to the next p
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import jax
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Float
 
 from t0x.errors import T0xError
-from t0x.models.causal import Causal
-from t0x.models.stages import Params, Run
+from t0x.models.module import Hidden, Params
+from t0x.models.network import Network
 from t0x.ops.attention import Past
 from t0x.ops.batch import DecoderBatch, empty_decoder_batch
+from t0x.runtime.stages import Call
+from t0x.scoring.output_layer import States
 from t0x.scoring.planner import round_up
 from t0x.scoring.prefix_tree import PrefixTree, build_trees, count_positions
-from t0x.tokens.vocabulary import Tokens
+from t0x.scoring.rows import Choices
+from t0x.scoring.steps import decode
 
 _SEQUENCES_PER_TREE = 32  # The tree is cut so that parts can run at once. Each part reads its first sequence anew.
 
@@ -37,12 +39,11 @@ class Walk:
 
 
 @dataclass(frozen=True)
-class CausalPasses:
-    network: Causal
+class DecoderPasses:
+    network: Network
     piece: int  # Positions of one tree in one call.
 
-    def plan(self, continuations: Mapping[Tokens, Sequence[Tokens]]) -> list[Walk]:
-        pairs = [(context, tokens) for context, own in continuations.items() for tokens in own]
+    def plan(self, pairs: Choices) -> list[Walk]:
         longest = max((len(context) + len(tokens) - 1 for context, tokens in pairs), default=1)
         if longest > self.network.config.max_positions:
             raise T0xError(
@@ -54,18 +55,16 @@ class CausalPasses:
         trees = list(build_trees(pairs, self.piece * math.ceil((total / parts + longest * (parts > 1)) / self.piece)))
         return [Walk(trees[start : start + replicas], round_up(longest)) for start in range(0, len(trees), replicas)]
 
-    def prepare(self, params: Params, walks: Sequence[Walk], run: Run) -> None:
+    def prepare(self, prepare: Call, params: Params, walks: Sequence[Walk]) -> list[Hidden]:
         shapes = {past.subtree_ends.shape: (piece, past) for walk in walks for piece, past in self._pieces(walk)}
-        for piece, past in shapes.values():
-            self.network.decode(params, piece, past, self.network.empty_caches(1, walks[0].cache_depth), run=run)
+        caches = jax.eval_shape(lambda: self.network.empty_caches(1, walks[0].cache_depth)) if walks else []
+        return [decode(prepare, self.network, params, piece, None, past, caches)[0] for piece, past in shapes.values()]
 
-    def states(
-        self, params: Params, walk: Walk, run: Run
-    ) -> tuple[list[Float[Array, "rows piece emb"]], Bool[np.ndarray, "rows positions"]]:
+    def states(self, call: Call, params: Params, walk: Walk) -> States:
         layout, states = self.network.compute.layout, []
         caches = self.network.empty_caches(layout.replicas, walk.cache_depth)
         for piece, past in map(layout.place_rows, self._pieces(walk)):
-            hidden, caches = self.network.decode(params, piece, past, caches, run=run)
+            hidden, caches = decode(call, self.network, params, piece, None, past, caches)
             states.append(hidden)
         sizes = [len(tree) for tree in self._rows(walk)]
         return states, np.arange(len(states) * self.piece) < np.array(sizes)[:, None]

@@ -1,0 +1,41 @@
+"""The objects among the settings as JSON, to record a job and to notice when one of them has changed."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_DEEPEST = 8
+
+
+def described(value: Any, depth: int = _DEEPEST) -> Any:
+    if value is None or isinstance(value, str | bool | int | float):
+        return value
+    inner = functools.partial(described, depth=depth - 1)
+    if depth == 0:
+        return type(value).__name__
+    if isinstance(value, functools.partial):
+        return {"type": inner(value.func), **inner(value.keywords)}
+    if inspect.isclass(value):
+        return value.__name__
+    if inspect.isroutine(value):
+        # A closure's inner names are its library's to change, so only the numbers that it was made with count.
+        return value.__name__ if "<locals>" not in value.__qualname__ else sorted(set(_enclosed(value, _DEEPEST)))
+    if isinstance(value, Mapping):
+        return {str(key): inner(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(inner, value))
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    is_dataclass = dataclasses.is_dataclass(value)
+    names = [field.name for field in dataclasses.fields(value)] if is_dataclass else getattr(value, "__dict__", ())
+    return {"type": type(value).__name__, **{name: inner(getattr(value, name)) for name in names if name[0] != "_"}}
+
+
+def _enclosed(value: Any, depth: int) -> Iterator[float]:
+    if isinstance(value, int | float):
+        yield value
+    elif depth and (inspect.isfunction(value) or isinstance(value, list | tuple)):
+        for part in inspect.getclosurevars(value).nonlocals.values() if inspect.isfunction(value) else value:
+            yield from _enclosed(part, depth - 1)

@@ -1,0 +1,128 @@
+"""What t0x needs of a network. A subclass is a model family."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+
+from t0x.models.dropout import Dropout
+from t0x.models.module import Hidden, Module, Params
+from t0x.ops.attention import Cache, Past, empty_cache
+from t0x.ops.batch import Batch, DecoderBatch, EncoderBatch, Ids
+
+NamedTensors = Iterable[tuple[str, np.ndarray]]  # Named and laid out as in PyTorch.
+Place = Callable[[str, np.ndarray], Array]  # Puts the weight with this path on the devices.
+
+
+class Encoded(NamedTuple):
+    states: Hidden
+    segments: Int[Ids, "rows length"]
+
+
+class Network(Module):
+    """The one network that trains, scores and generates, with all that is particular to its family.
+
+    `network.apply({"params": params}, batch)` gives the logits of a batch's labels. Its `config` is a frozen dataclass
+    with at least `emb_dim`, `num_heads`, `num_key_value_heads`, `head_dim`, `mlp_dim`, `gated` and `vocab_size`.
+    """
+
+    model_types: ClassVar[tuple[str, ...]]  # As in the `config.json` of transformers.
+    config_class: ClassVar[Any]
+    has_encoder: ClassVar[bool]
+    # Patterns for the paths of the `Dense` layers that adapters take by default: query, key, value and mlp_out.
+    roles: ClassVar[Mapping[str, str]] = {name: f".*/{name}" for name in ("query", "key", "value")}
+
+    def __call__(self, batch: Batch, dropout: Dropout | None = None) -> Float[Array, "rows labels vocab"]:
+        states = self.states(batch, dropout)
+        return self.logits(states.reshape(-1, states.shape[-1])).reshape(*batch.labels.shape, -1)
+
+    def states(self, batch: Batch, dropout: Dropout | None = None) -> Float[Array, "rows labels emb"]:
+        """The last hidden state at which each label is predicted."""
+        encoded = self.encode(batch.inputs, dropout) if self.has_encoder else None
+        hidden, _ = self.decode(batch.targets, encoded, dropout=dropout)
+        positions = batch.label_positions
+        return hidden if positions is None else jnp.take_along_axis(hidden, positions[..., None], axis=1)
+
+    def encode(self, inputs: EncoderBatch, dropout: Dropout | None = None) -> Encoded:
+        raise NotImplementedError
+
+    def decode(
+        self,
+        targets: DecoderBatch,
+        encoded: Encoded | None = None,
+        past: Past | None = None,
+        caches: Sequence[Cache] = (),
+        dropout: Dropout | None = None,
+    ) -> tuple[Hidden, list[Cache]]:
+        """The last hidden states. With a `past`, each layer also reads its cache, and gives a new one."""
+        raise NotImplementedError
+
+    def logits(self, hidden: Float[Array, "positions emb"]) -> Float[Array, "positions vocab"]:
+        raise NotImplementedError
+
+    @property
+    def output_weight(self) -> str:
+        """The path of the weight that gives the logits."""
+        raise NotImplementedError
+
+    @property
+    def layer_counts(self) -> tuple[int, int]:
+        """Of the encoder and of the decoder."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def run(self, method: str, params: Params, *arguments: Any) -> Any:
+        """Short for `apply({"params": params}, *arguments, method=method)`."""
+        return self.apply({"params": params}, *arguments, method=method)
+
+    @nn.nowrap
+    def empty_caches(self, rows: int, depth: int) -> list[Cache]:
+        shape = rows, self.config.num_key_value_heads, depth, self.config.head_dim
+        return [empty_cache(self.compute, *shape) for _ in range(self.layer_counts[1])]
+
+    @nn.nowrap
+    def forward_flops(self, inputs: int, targets: int) -> int:
+        """Of the matmuls for one example, with no padding. A causal mask is counted as halving its attention."""
+        config, (encoder_layers, decoder_layers) = self.config, self.layer_counts
+        emb, heads = config.emb_dim, config.num_heads * config.head_dim
+        queries, keys = 2 * emb * heads, 2 * emb * config.num_key_value_heads * config.head_dim  # Each with its pair.
+        per_token = queries + keys + (2 + config.gated) * emb * config.mlp_dim
+        length = targets if self.has_encoder else inputs + targets - 1
+        cross = self.has_encoder * (targets * (queries + 2 * inputs * heads) + inputs * keys)
+        encoder, decoder = inputs * (per_token + 2 * inputs * heads), length * (per_token + length * heads) + cross
+        return 2 * (encoder_layers * encoder + decoder_layers * decoder + targets * emb * config.vocab_size)
+
+    @classmethod
+    def describes(cls, config: Any) -> bool:
+        """Whether this is the family of a config that names none."""
+        return isinstance(config, cls.config_class)
+
+    @classmethod
+    def read_config(cls, settings: dict[str, Any]) -> Any:
+        """The config, from the content of a `config.json`."""
+        raise NotImplementedError
+
+    @classmethod
+    def write_config(cls, config: Any) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def read_weights(
+        cls, config: Any, settings: dict[str, Any], tensors: NamedTensors, place: Place
+    ) -> tuple[Any, dict[str, Array]]:
+        """The weights by path, and the config as they show it to be. An unknown name is kept, to be reported."""
+        raise NotImplementedError
+
+    @classmethod
+    def write_weights(cls, config: Any, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The tensors under their names in transformers."""
+        raise NotImplementedError
+
+    @classmethod
+    def dense_modules(cls, config: Any) -> dict[str, list[str]]:
+        """For each linear module of a layer in transformers, the paths of the `Dense` layers whose outputs it joins."""
+        raise NotImplementedError
