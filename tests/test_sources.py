@@ -141,3 +141,27 @@ def test_hellaswag_contexts_are_split_as_published(shared):
     rows = everything(Source(shared / "data").rows(CATALOG["hellaswag"], "validation"))
     derived = [ADAPTERS["hellaswag"]({"context": row["ctx"], "label": 0}) for row in rows]
     assert sum((a["ctx_a"], a["ctx_b"]) != (b["ctx_a"], b["ctx_b"]) for a, b in zip(rows, derived, strict=True)) == 0
+
+
+def test_an_evaluation_goes_on_without_what_is_given_out_on_request():
+    tasks = find_tasks("super_glue/rte,story_cloze/2016")
+    opened = require_tasks(tasks, None, Source(SAMPLE))
+    assert {part.task.dataset for part in opened.found} == {RTE}
+    assert (list(opened.missing), opened.required) == (["story_cloze/2016 validation"], {})
+    with pytest.raises(MissingDataError, match="only on request"):
+        require_tasks(tasks, None, Source(SAMPLE), for_training=True)
+    with pytest.raises(MissingDataError, match="only on request"):
+        require_tasks(find_tasks("story_cloze/2016"), None, Source(SAMPLE))
+
+
+def test_only_what_the_folder_lacks_is_downloaded_and_only_if_asked(monkeypatch):
+    import datasets
+
+    wanted, tasks = [], find_tasks("super_glue/rte,super_glue/cb,story_cloze/2016")
+    monkeypatch.setattr(datasets, "load_dataset", lambda *name, split: wanted.append((*name, split)) or ROWS)
+    with pytest.raises(MissingDataError, match=r"(?s)super_glue/cb validation.*--download_missing"):
+        require_tasks(tasks, None, Source(SAMPLE))
+    assert wanted == []
+    opened = require_tasks(tasks, None, Source(SAMPLE, download_missing=True))
+    assert wanted == [("aps/super_glue", "cb", "validation")]
+    assert list(opened.missing) == ["story_cloze/2016 validation"]

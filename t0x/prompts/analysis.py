@@ -22,7 +22,7 @@ _IDENTITY_TESTS = ("true", "false", "boolean", "sameas")
 class Analysis(NamedTuple):
     fields: frozenset[str]  # All that it reads.
     before_target: frozenset[str]  # The names that it reads for the input or the choices, `answer_choices` too.
-    in_choices: frozenset[str]  # The fields that it reads for the choices.
+    whole_lists: frozenset[str]  # The fields that must keep all their items: choices, and those read by place.
     input_paths: frozenset[FieldPath]  # What it reads for the input or the choices.
     printed: frozenset[FieldPath]  # What it prints as it is, or through filters.
     computed: frozenset[FieldPath]  # What it tests, compares, looks up with, or does arithmetic on.
@@ -67,7 +67,7 @@ def analyze(body: nodes.Template, choices: nodes.Template) -> Analysis:
     return Analysis(
         fields=fields,
         before_target=frozenset(path[0] for path in before),
-        in_choices=fields & {path[0] for path in for_choices},
+        whole_lists=fields & {path[0] for path in (*for_choices, *map(_read_by_place, everything)) if path},
         input_paths=frozenset(before),
         printed=paths(outputs),
         computed=paths(operand for node in everything for operand in _operands(node)),
@@ -144,6 +144,14 @@ def _as_container(node: nodes.Node) -> Iterator[nodes.Node | None]:
             yield node.node
     elif isinstance(node, nodes.Call) and (path_of(node.node) == ("zip",) or getattr(node.node, "attr", "") == "join"):
         yield from node.args
+
+
+def _read_by_place(node: nodes.Node) -> FieldPath | None:
+    """The list from which `node` takes an item that may be near its end."""
+    if isinstance(node, nodes.Getitem):
+        place = node.arg.start if isinstance(node.arg, nodes.Slice) else node.arg
+        return None if place is None or isinstance(place, nodes.Const) else path_of(node.node)
+    return path_of(node.node) if isinstance(node, nodes.Filter) and node.name in ("last", "reverse") else None
 
 
 def _as_text(node: nodes.Node) -> Iterator[nodes.Node]:

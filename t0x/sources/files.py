@@ -32,6 +32,7 @@ FORMATS = {
 
 _BATCH_ROWS = 1024
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_HALF_CHARACTER = re.compile(r"\\ud(?:[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f])", re.IGNORECASE)
 
 
 def format_of(path: epath.Path) -> str | None:
@@ -117,16 +118,26 @@ def _json_texts(path: epath.Path) -> Iterator[tuple[int | None, str]]:
         return
     import ijson
 
+    backend = ijson.get_backend("python") if _has_half_character(path) else ijson  # The fast one would garble it.
     with open_text(path) as file:
         file.buffer.read(3 * file.buffer.peek(3).startswith(b"\xef\xbb\xbf"))  # type: ignore[attr-defined]
         try:
             # A small buffer, because all of it is parsed before any nesting shows, at a cost that is quadratic in that.
-            parsed = ijson.parse(file.buffer, buf_size=2048, use_float=True, multiple_values=True)  # type: ignore[attr-defined]
+            parsed = backend.parse(file.buffer, buf_size=2048, use_float=True, multiple_values=True)  # type: ignore[attr-defined]
             events = _shallow(parsed, path)
             for item in ijson.items(events, "item" if start.startswith("[") else ""):
                 yield from ((None, json.dumps(row)) for row in ([item] if start.startswith("[") else _unwrapped(item)))
         except ijson.JSONError as error:
             raise T0xError(f"{path} is not valid JSON: {first_line(error)}") from error
+
+
+def _has_half_character(path: epath.Path) -> bool:
+    with open_text(path) as file:
+        text = ""
+        while block := file.read(1 << 20):
+            if _HALF_CHARACTER.search(text := text[-24:] + block):
+                return True
+    return False
 
 
 def _shallow(events: Iterable[tuple[str, str, Any]], path: epath.Path) -> Iterator[tuple[str, str, Any]]:

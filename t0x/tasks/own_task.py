@@ -18,8 +18,6 @@ from t0x.tasks.references import printed_in_target, with_references
 from t0x.tasks.shortening import cut
 from t0x.tasks.task import Task
 
-__all__ = ["OwnTask", "Reading"]
-
 _SAMPLE = 1000  # Rows from which the fields and the kind of label are learnt.
 _IN_SINGLE_BRACES = re.compile(r"(?<!\{)\{\s*(\w+)\s*\}")
 _ITEM_SEPARATOR = re.compile(r"[,;|\n]")
@@ -32,6 +30,7 @@ class OwnTask(Task):
     # What it has learnt from the rows: the labels whose numbers are choices' text, and the columns of lists of answers.
     text_labels: frozenset[Label] = field(default=frozenset(), compare=False)
     answer_columns: frozenset[str] = field(default=frozenset(), compare=False)
+    keeps_items: bool = field(default=False, compare=False)  # Whether no list is shortened by leaving items out.
     is_strict = True
 
     def for_rows(self, rows: Rows, with_target: bool = True) -> "OwnTask":
@@ -81,7 +80,8 @@ class OwnTask(Task):
             raise RenderError("its target is empty. --unlabelled scores rows that have no label")
 
         def cut_to(characters: int) -> str | None:
-            fields, kept = self.template.fields & values.keys(), self.template.analysis.in_choices
+            fields = self.template.fields & values.keys()
+            kept = fields if self.keeps_items else self.template.analysis.whole_lists
             shorter = render({name: cut(values[name], characters, name in kept) for name in fields}, with_target=False)
             return shorter.input if shorter else None
 

@@ -16,6 +16,7 @@ from t0x.evaluation.metrics import check_metric_names
 from t0x.models.model import Model
 from t0x.tasks.catalog import FAMILIES, Role
 from t0x.tasks.mixtures import find_tasks, split_names, unnamed
+from t0x.tasks.own_task import OwnTask
 from t0x.tasks.rates import Entry, Mixing
 from t0x.tasks.shuffling import hash_to_int
 from t0x.tasks.splits import Source, TaskRows, open_source, open_tasks, require_tasks
@@ -174,11 +175,11 @@ class CatalogFeed:
             check_metric_names(task.template)
         steps = self.settings.train_steps_relative or (self.settings.train_steps or 0) - model.step
         met = 0 if quick else steps * self.settings.batch_size
-        counts = check_rows(self._parts(with_choices) + validated, model.encoding(self.settings), met)
+        counts = check_rows(self._parts(model, with_choices) + validated, model.encoding(self.settings), met)
         return list(notes(counts, self.settings.task_feature_lengths))
 
     def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
-        shared = self._parts(with_choices), model.encoding(self.settings), self.settings.random_seed
+        shared = self._parts(model, with_choices), model.encoding(self.settings), self.settings.random_seed
         negatives = self.settings.unlikelihood_weight > 0
         return [MixtureStream(*shared, number, self._count, negatives, with_choices) for number in range(self._count)]
 
@@ -186,8 +187,13 @@ class CatalogFeed:
         stream = MixtureStream(self._validation_parts, model.encoding(self.settings), seed=0)
         return list(itertools.islice(stream, self.settings.eval_sample)) if self._validation_parts else []
 
-    def _parts(self, with_choices: bool) -> list[TaskRows]:
-        return list(map(for_choices, self.parts)) if with_choices else self.parts
+    def _parts(self, model: Model, with_choices: bool) -> list[TaskRows]:
+        parts = self.parts
+        if model.conventions.resumes_format_1:  # Such a run must go on with the tokens that it would have had.
+            parts = [
+                replace(p, task=replace(p.task, keeps_items=True)) if isinstance(p.task, OwnTask) else p for p in parts
+            ]
+        return list(map(for_choices, parts)) if with_choices else parts
 
     @functools.cached_property
     def _validation_parts(self) -> list[TaskRows]:

@@ -20,8 +20,6 @@ from t0x.training.pipeline.examples import Example
 
 log = logging.getLogger(__name__)
 
-_CHECKED_ROWS = 1000
-
 
 class Visit(NamedTuple):
     """A row as training meets it in one epoch."""
@@ -87,8 +85,6 @@ def fitted(part: TaskRows, found: Visit, encoding: Encoding | None) -> Prompt:
 
 
 def has_examples(part: TaskRows, with_choices: bool = False) -> bool:
-    for index in part.rows.spread(_CHECKED_ROWS) if part.task.is_strict else ():  # A bad row had better show now.
-        visit(part, index, 0, shuffle=False)
     # Shuffled, because a file sorted by label may keep the rows that a template applies to until last.
     return any(visit(part, position, 0, shuffle=True, with_choices=with_choices) for position in range(part.rows.count))
 
