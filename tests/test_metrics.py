@@ -131,6 +131,11 @@ def test_a_suite_with_a_missing_dataset_says_what_its_average_is_over(tiny):
         assert "missing data: story_cloze/2016 validation" in shown
 
 
+def test_a_dataset_that_lacks_its_shots_too_is_missing_once(tiny):
+    results = t0x.evaluate(tiny, "sciq,rotten_tomatoes,imdb", data_dir=SAMPLE, limit=1, shots=1, skip_missing=True)
+    assert "average over 2 of 3" in str(results)
+
+
 def test_subjects_are_averaged_and_their_rows_pooled(tiny_t5, tmp_path):
     for subject, answers in {"anatomy": [0], "astronomy": [1, 1, 1]}.items():
         rows = [{"question": f"q{n}", "choices": list("wxyz"), "answer": a} for n, a in enumerate(answers)]

@@ -28,7 +28,7 @@ class Workspace:
 
     def __init__(self, settings: EvalSettings, folder: Path) -> None:
         self.settings, self._folder = settings, folder.expanduser()
-        self._source = Source(settings.data_dir, settings.data_source, download_missing=settings.download_missing)
+        self._source = Source.of(settings)
         self._reading = threading.Lock()
         self._own: OwnDataset | None = None
         if settings.data is not None and settings.tasks:

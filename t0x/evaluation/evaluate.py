@@ -79,7 +79,7 @@ def run_evaluation(
         raise T0xError(f"The method {recorded['method']} always ends a T5's inputs with EOS, but INPUT_EOS is False.")
     with contextlib.ExitStack() as stack:
         if directory and hosts.is_leader():
-            refuse_inputs(directory, [settings.data, settings.templates, settings.own_datasets])
+            refuse_inputs(directory, [settings.data, *(entry.get("data") for entry in settings.own_datasets.values())])
             stack.enter_context(claimed(directory))
             require_replaceable(directory, recorded, {"tasks": suite.fingerprint}, overwrite=settings.overwrite)
         model = loaded or read_model(settings.model, settings, layout, kernel_dtype=dtype)

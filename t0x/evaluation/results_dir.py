@@ -70,11 +70,11 @@ def read_predictions(directory: epath.Path) -> Iterator[Prediction]:
         yield prediction
 
 
-def refuse_inputs(directory: epath.Path, inputs: Any) -> None:
-    """`inputs` are the paths, folders and globs that the job reads, nested in any way."""
+def refuse_inputs(directory: epath.Path, inputs: Iterable[Any]) -> None:
+    """`inputs` are values of the setting `data`: paths, folders and globs, in lists or by split."""
     folder = _absolute(directory)
     outputs = [folder, *(_absolute(directory / name) for name in (SUMMARY, PREDICTIONS))]
-    for given in _paths(inputs):
+    for given in (path for data in inputs for path in _paths(data)):
         pattern = _absolute(given)
         if pattern in outputs or any(
             fnmatch.fnmatch(path, pattern) and _same_depth(path, pattern) for path in outputs[1:]
@@ -91,13 +91,13 @@ def _absolute(path: epath.PathLike) -> str:
     return os.fspath(path).rstrip("/") if is_remote(path) else os.path.realpath(os.path.expanduser(path))
 
 
-def _paths(given: Any, depth: int = 4) -> Iterator[str]:
+def _paths(given: Any) -> Iterator[str]:
     if isinstance(given, str | os.PathLike):
-        yield from [os.fspath(given)] if "\0" not in os.fspath(given) else []
-    elif isinstance(given, Mapping) and depth:
-        yield from (path for value in given.values() for path in _paths(value, depth - 1))
-    elif isinstance(given, list | tuple) and depth and given and not isinstance(given[0], Mapping):  # Not rows.
-        yield from (path for value in given for path in _paths(value, depth - 1))
+        yield os.fspath(given)
+    elif isinstance(given, Mapping):
+        yield from (path for value in given.values() for path in _paths(value))
+    elif isinstance(given, list | tuple) and given and isinstance(given[0], str | os.PathLike):  # Not rows.
+        yield from (os.fspath(path) for path in given if isinstance(path, str | os.PathLike))
 
 
 def require_replaceable(

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from t0x.errors import T0xError
@@ -72,7 +72,18 @@ def open_suite(settings: EvalSettings, source: Source | None = None, direction: 
         SuiteTask(split, _row_numbers(split, settings), _metrics(split.task, settings), opened.also.get(split.task))
         for split in opened.found
     ]
-    return Suite(settings, found, list(opened.missing), left_out)
+    return Suite(settings, found, _missing(opened.missing, tasks, settings), left_out)
+
+
+def _missing(labels: Collection[str], tasks: Sequence[Task], settings: EvalSettings) -> list[str]:
+    """One for each split that is not evaluated, though its shots may be missing too."""
+    redundant = set()
+    for task in tasks if settings.shots else ():
+        name = task.dataset.name
+        split = settings.split.get(name) if isinstance(settings.split, dict) else settings.split
+        own, shots = (f"{name} {task.stored_split(x)}" for x in (split, settings.shot_split or task.dataset.shot_split))
+        redundant |= {shots} - {own} if own in labels else set()
+    return [label for label in labels if label not in redundant]
 
 
 def _metrics(task: Task, settings: EvalSettings) -> list[Metric]:
