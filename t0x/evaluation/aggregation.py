@@ -105,10 +105,11 @@ class Tally:
             self._rows[name] += 1
         self._counts["scored"] += 1
         for name in _SUMMED:
-            self._counts[name] += getattr(prediction, name) or 0
+            if count := getattr(prediction, name):
+                self._counts[name] += count
         if isinstance(prediction.target, int):
             self._classes.add(prediction.target)
-        return dataclasses.replace(prediction, metrics=values or None)
+        return prediction.changed(metrics=values or None)
 
     def result(self, task: TaskResult) -> TaskResult:
         """`task` says what was evaluated, and which of its rows were skipped or invalid."""
@@ -141,6 +142,8 @@ class Tally:
         return {metric.name for metric in self._owners.values()}
 
     def _figures(self, metric: Metric, value: Value) -> Mapping[str, float]:
+        if value is None:
+            return {}
         try:
             figures = metric.figures(value)
         except (TypeError, ValueError) as error:

@@ -1,7 +1,6 @@
 """A model's answer on one row, and a list of them that takes little memory."""
 
 import array
-import dataclasses
 import json
 import operator
 import tempfile
@@ -77,7 +76,13 @@ class Prediction:
         return self.credit >= (max(self.credits) if self.credits and self.choices else 1)
 
     def ranked_by(self, final_scores: Sequence[float]) -> "Prediction":
-        return dataclasses.replace(self, **choose(self.scores, final_scores))
+        return self.changed(**choose(self.scores, final_scores))
+
+    def changed(self, **fields: Any) -> "Prediction":
+        """As `dataclasses.replace`, which would take a twentieth of the host's time for a row."""
+        copy = object.__new__(Prediction)
+        vars(copy).update(vars(self), **fields)
+        return copy
 
     def as_json(self) -> str:
         return json.dumps({name: value for name, value in vars(self).items() if value is not None or name == "target"})
