@@ -12,12 +12,11 @@ from t0x.evaluation.inference import as_requests
 from t0x.evaluation.queries import make_queries
 from t0x.evaluation.settings import EvalSettings
 from t0x.evaluation.suite import open_suite
-from t0x.models.t5_config import T5Config
 from t0x.scoring.prefix_tree import count_positions
 from t0x.tasks.catalog import Role, datasets_with
 from t0x.tasks.splits import Source
 from t0x.training.pipeline.feed import open_feed
-from t0x.training.pipeline.flops import forward_flops, training_flops
+from t0x.training.pipeline.flops import training_flops
 from t0x.training.pipeline.packing import Packer, RowShape
 from t0x.training.settings import TrainSettings
 
@@ -40,14 +39,15 @@ def for_evaluation(name, data_dir, options):
     asked = list(make_queries(make_examples(suite, encoding, Unscored()), encoding))
     if starts := [(one.query.pairs[0].context, one.query.max_tokens) for one in asked if one.query.max_tokens]:
         return Work((starts, model.vocabulary.eos), len(asked), None)
-    return scoring_work(model.config, [tuple(request) for request in as_requests(asked)], len(asked))
+    return scoring_work(model.network(), [tuple(request) for request in as_requests(asked)], len(asked))
 
 
-def scoring_work(config, requests, rows):
+def scoring_work(network, requests, rows):
     """Counts the least arithmetic that t0x knows of: nothing shared is done twice, and no padding is done at all."""
-    if not isinstance(config, T5Config):
+    config = network.config
+    if not network.has_encoder:
         pairs = {(context, choice) for context, choices in requests for choice in choices}
-        body, output = forward_flops(config, 2, 0), forward_flops(config, 1, 1) - forward_flops(config, 2, 0)
+        body, output = network.forward_flops(2, 0), network.forward_flops(1, 1) - network.forward_flops(2, 0)
         predicted = {context + choice[:end] for context, choice in pairs for end in range(len(choice))}
         return Work((requests,), rows, count_positions(pairs) * body + len(predicted) * output)
     merged, flops = defaultdict(list), 0
@@ -58,7 +58,7 @@ def scoring_work(config, requests, rows):
         projected = inputs * config.head_dim * (config.emb_dim + positions)
         folded = positions * config.emb_dim * (config.head_dim + inputs)
         saved = 4 * config.num_decoder_layers * config.num_heads * max(0, projected - folded)
-        flops += forward_flops(config, inputs, positions) - saved
+        flops += network.forward_flops(inputs, positions) - saved
     return Work((requests,), rows, flops)
 
 
@@ -76,12 +76,12 @@ def for_training(name, data_dir, macros):
         stream = open_feed(settings, Source(folder)).streams(model)[0]
         packer = Packer(stream, RowShape(settings.task_feature_lengths), pack=settings.pack)
         examples = [example for _ in range(settings.train_steps * settings.batch_size) for example in packer.next_row()]
-    return training_work(model.config, examples, macros)
+    return training_work(model.network(), examples, macros)
 
 
-def training_work(config, examples, macros):
+def training_work(network, examples, macros):
     tokens = sum(len(part) for example in examples for part in example)
-    return Work((examples, macros), tokens, training_flops(config, examples))
+    return Work((examples, macros), tokens, training_flops(network, examples))
 
 
 def link_training_data(data_dir, target):

@@ -1,6 +1,5 @@
 """Methods and metrics from outside the package, with the examples that the manual walks through."""
 
-import importlib
 import json
 import math
 import subprocess
@@ -9,6 +8,9 @@ import sys
 import pytest
 
 import t0x
+from examples import calibration, custom_metric
+from t0x.config.resolving import resolve
+from t0x.evaluation.settings import EvalSettings
 from tests.scripted import Scripted
 from tests.support import ROOT, SAMPLE, read_lines
 
@@ -22,22 +24,16 @@ P_GOOD = {"Review: dull": 0.6, "Review: fine": 0.9, "Review: slow": 0.3}
 P_GOOD |= {"Review: N/A": 0.7, "Review:": 0.8, "Review: [MASK]": 0.9}
 
 
-@pytest.fixture
-def example(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    return importlib.import_module
-
-
 @pytest.fixture(scope="module")
 def biased(tiny_t5):
     return Scripted(tiny_t5, lambda text, choice: math.log(P_GOOD[text] if choice == "good" else 1 - P_GOOD[text]))
 
 
-def test_calibration_by_hand(example, biased, tmp_path):
+def test_calibration_by_hand(biased, tmp_path):
     """With no content, "good" gets 0.8. So "dull" becomes 0.4 / 0.2 for "bad", against 0.6 / 0.8."""
     given = {"data": ROWS, "templates": REVIEW}
     assert t0x.evaluate(biased, **given).tasks[0].accuracy == pytest.approx(200 / 3)
-    t0x.evaluate(biased, method=example("calibration").ContextualCalibration, output_dir=tmp_path, **given)
+    t0x.evaluate(biased, method=calibration.ContextualCalibration, output_dir=tmp_path, **given)
     results = t0x.load_results(tmp_path)
     dull = results.predictions[0]
     assert results.tasks[0].accuracy == 100
@@ -49,14 +45,13 @@ def test_calibration_by_hand(example, biased, tmp_path):
     with pytest.raises(t0x.T0xError, match="these results are of contextual_calibration"):
         results.normalized("token")
     with pytest.raises(t0x.T0xError, match="differs in parameters"):
-        t0x.evaluate(biased, method=example("calibration").ContextualCalibration(["N/A"]), output_dir=tmp_path, **given)
+        t0x.evaluate(biased, method=calibration.ContextualCalibration(["N/A"]), output_dir=tmp_path, **given)
 
 
-def test_custom_metrics_by_hand(example, biased, tmp_path, monkeypatch):
+def test_custom_metrics_by_hand(biased, tmp_path, monkeypatch):
     """Of "bad", "good", "bad", it says "good", "good", "bad". The two words share one of their seven letters each."""
     monkeypatch.setattr("t0x.reports.figures.render", lambda figure, kind: b"")
-    module = example("custom_metric")
-    metrics = [module.Matthews(), module.character_overlap]
+    metrics = [custom_metric.Matthews(), custom_metric.character_overlap]
     results = t0x.evaluate(biased, data=ROWS, templates=REVIEW, metrics=metrics, output_dir=tmp_path)
     expected = {
         "matthews": 100 * (1 * 1 - 1 * 0) / math.sqrt(2 * 1 * 2 * 1),
@@ -74,8 +69,8 @@ def test_custom_metrics_by_hand(example, biased, tmp_path, monkeypatch):
     assert results.normalized("raw", metrics).tasks == results.tasks
 
 
-def test_a_custom_metric_serves_generated_answers(example, tiny_t5):
-    metrics = example("custom_metric").character_overlap
+def test_a_custom_metric_serves_generated_answers(tiny_t5):
+    metrics = custom_metric.character_overlap
     results = t0x.evaluate(
         Scripted(tiny_t5, lambda _: "bed"), data=ROWS, templates=REVIEW, method="generate", metrics=metrics
     )
@@ -84,16 +79,23 @@ def test_a_custom_metric_serves_generated_answers(example, tiny_t5):
 
 @pytest.mark.parametrize(("name", "shown"), [("calibration", "contextual_calibration"), ("custom_metric", "matthews")])
 def test_the_examples_run_from_gin_and_their_results_open_without_them(
-    example, run, tiny_folder, tmp_path, name, shown
+    monkeypatch, run, tiny_folder, tmp_path, name, shown
 ):
+    monkeypatch.chdir(ROOT)
     flags = ["--model", tiny_folder, "--data_dir", SAMPLE, "--limit=3", "--output_dir", tmp_path]
     status, out, errors = run("eval", "--gin_file", ROOT / f"examples/{name}.gin", *flags)
     assert (status, shown in out) == (0, True), errors
     assert len(read_lines(tmp_path / "predictions.jsonl")) == 30
-    code = "import sys, t0x; print(t0x.load_results(sys.argv[1]))"
+    code = "import sys, t0x; sys.modules['examples'] = None; print(t0x.load_results(sys.argv[1]))"
     assert (
         subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True, cwd=ROOT).stdout == out
     )
+
+
+def test_gin_builds_t0xs_own_metrics_with_parameters():
+    bindings = ["METRICS = ['bleu', @t0x.Rouge()]", "t0x.Rouge.stemming = True"]
+    recorded = resolve(EvalSettings, [], bindings, overrides={"model": "", "method": "generate"}).recorded()
+    assert (recorded["metrics"], recorded["parameters"]) == (["bleu", "rouge"], {"rouge": {"stemming": True}})
 
 
 class Rank(t0x.Rank):

@@ -12,6 +12,7 @@ import t0x
 from t0x.cli import contamination, convert, prompts, report, runs
 from t0x.cli.flags import Parser
 from t0x.errors import T0xError, unknown_name
+from t0x.runtime.allocator import keep_freed_memory
 from t0x.runtime.quiet import quietly
 
 
@@ -35,6 +36,7 @@ def parse(given: Sequence[str]) -> argparse.Namespace:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    keep_freed_memory()
     try:
         flags = parse(sys.argv[1:] if arguments is None else arguments)
         with quietly(), _own_messages():

@@ -85,7 +85,7 @@ class Workspace:
         flags = {
             "model": settings.model,
             "vocabulary": settings.vocabulary,
-            "base_model": getattr(settings, "base_model", None),
+            "base_model": settings.base_model,
             **({"data": settings.data} if is_own else {"tasks": name, "data_dir": settings.data_dir}),
             "data_source": None if settings.is_default("data_source") else settings.data_source,
             "split": split,

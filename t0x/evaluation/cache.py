@@ -9,11 +9,8 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from etils import epath
 
-from t0x.models.model import Model
 from t0x.runtime import hosts
 from t0x.runtime.files import write_whole
 
@@ -56,20 +53,3 @@ def _read(path: epath.Path) -> Any:
         return json.loads(path.read_text())
     except (FileNotFoundError, ValueError):  # Never written, or damaged.
         return None
-
-
-def digest(model: Model) -> str:
-    weights = [model.layout.to_host(_digest(weight)).tolist() for weight in jax.tree.leaves(model.params)]
-    return hashlib.sha256(json.dumps(weights).encode()).hexdigest()
-
-
-@jax.jit
-def _digest(weight: jax.Array) -> jax.Array:
-    """64 bits that depend on every bit of a weight and on its place, worked out on the devices that hold it."""
-    bits = jax.lax.bitcast_convert_type(weight.astype(jnp.float32), jnp.uint32)
-    place = jnp.arange(weight.size, dtype=jnp.uint32).reshape(weight.shape)
-    sums = []
-    for odd in (jnp.uint32(0x9E3779B1), jnp.uint32(0x85EBCA6B)):
-        mixed = (bits ^ (bits >> 16) ^ (place * odd)) * odd
-        sums.append(jnp.sum((mixed ^ (mixed >> 15)) * odd))
-    return jnp.stack(sums)

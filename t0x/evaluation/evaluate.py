@@ -7,13 +7,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
 from etils import epath
 
 import t0x
 from t0x.checkpoints.loading import layout_of, read_model
 from t0x.errors import T0xError
-from t0x.evaluation.cache import OutputCache, digest
+from t0x.evaluation.cache import OutputCache
 from t0x.evaluation.pipeline import evaluate_suite, recorded_settings
 from t0x.evaluation.queries import check_rows
 from t0x.evaluation.results import Results
@@ -21,7 +20,8 @@ from t0x.evaluation.results_dir import refuse_inputs, require_replaceable
 from t0x.evaluation.settings import FOR_LOADING, EvalSettings
 from t0x.evaluation.suite import Suite, open_suite
 from t0x.models.model import Model
-from t0x.ops.matmul import resolve_dtype
+from t0x.models.weights import digest
+from t0x.ops.matmul import dtype_for
 from t0x.runtime import hosts
 from t0x.runtime.claims import claimed
 from t0x.runtime.profiling import recording
@@ -64,7 +64,7 @@ def run_evaluation(
 ) -> Results:
     """`open_tasks` makes the suite, if that is not of the tasks that the settings name."""
     layout = None if loaded else layout_of(settings)
-    dtype = loaded.dtype if isinstance(loaded, Scorer) else resolve_dtype(settings.dtype or rounded_to(loaded))
+    dtype = loaded.dtype if isinstance(loaded, Scorer) else dtype_for(loaded and loaded.params, settings.dtype)
     directory = epath.Path(settings.output_dir).expanduser() if settings.output_dir else None
     with hosts.phase("opening the data"):
         try:
@@ -93,12 +93,15 @@ def evaluate_into(directory: epath.Path, suite: Suite, scorer: Scorer, job: str 
 
     The caller holds the folder. Results that carry the same `job` are replaced, whatever they are of.
     """
-    weights = digest(scorer.model)
+    model = scorer.model
+    weights = digest(model.params, model.layout, scorer.dtype)
     fingerprints = {"tasks": suite.fingerprint, "weights": weights} | ({"job": job} if job else {})
-    settings = recorded_settings(suite, scorer.model, scorer.dtype)
+    settings = recorded_settings(suite, model, scorer.dtype)
     if hosts.is_leader():
         require_replaceable(directory, settings, fingerprints, overwrite=suite.settings.overwrite)
-    cache = OutputCache(directory, [t0x.__version__, scorer.dtype, repr(scorer.model.config), weights])
+    cache = OutputCache(
+        directory, [t0x.__version__, scorer.dtype, repr((model.family, model.config, model.adapter)), weights]
+    )
     results = dataclasses.replace(evaluate_suite(suite, scorer, cache), fingerprints=fingerprints)
     if hosts.is_leader():
         if cache.reused:
@@ -111,9 +114,3 @@ def evaluate_into(directory: epath.Path, suite: Suite, scorer: Scorer, job: str 
 def outline_of(settings: EvalSettings, loaded: Model | Scorer | None) -> Model:
     """The model's conventions and vocabulary, with its weights unread."""
     return loaded.model if isinstance(loaded, Scorer) else loaded or read_model(settings.model, settings, None)
-
-
-def rounded_to(loaded: Model | Scorer | None) -> str | None:
-    """The one dtype in which a model can score, if it was rounded as it loaded."""
-    weights = jax.tree.leaves(loaded.params) if isinstance(loaded, Model) else []
-    return "bfloat16" if any(weight.dtype == "bfloat16" for weight in weights) else None

@@ -13,7 +13,7 @@ from t0x.settings import Count, FeatureLengths, Location, Settings
 
 Normalization = Literal["raw", "token", "character", "unconditional"]
 
-FOR_LOADING = ("base_model", "logical_axis_rules", "max_distance", "mesh", "mlp_activation", "vocabulary")
+FOR_LOADING = ("base_model", "family", "logical_axis_rules", "max_distance", "mesh", "mlp_activation", "vocabulary")
 FOR_SCORING = ("attention", "batch_tokens", "dtype", "profile_dir")
 FOR_SAVING = ("output_dir", "overwrite")
 # They change where and how fast the work is done, and its results only by rounding.
@@ -93,7 +93,7 @@ class EvalSettings(Settings, frozen=True):
 
     def given(self, names: Sequence[str]) -> list[str]:
         """Those of these settings that are not at their defaults."""
-        return [name for name in names if name in type(self).model_fields and not self.is_default(name)]
+        return [name for name in names if not self.is_default(name)]
 
     def changed(self, **changes: Any) -> "EvalSettings":
         """Checked anew, and with the defaults that follow from the changes."""

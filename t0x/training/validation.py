@@ -19,6 +19,7 @@ from t0x.evaluation.results_dir import require_replaceable
 from t0x.evaluation.settings import EvalSettings
 from t0x.evaluation.suite import Suite, open_suite
 from t0x.models.model import Model
+from t0x.ops.matmul import resolve_dtype
 from t0x.runtime import hosts
 from t0x.scoring.request import Request
 from t0x.scoring.scorer import Scorer
@@ -94,7 +95,8 @@ class Validator:
     def finish(self, directory: epath.Path, step: int) -> Results | None:
         if self._final is None:
             return None
-        model = read_model(directory / CHECKPOINTS / str(step), self._settings, layout_of(self._settings))
+        settings, checkpoint = self._settings, directory / CHECKPOINTS / str(step)
+        model = read_model(checkpoint, settings, layout_of(settings), kernel_dtype=resolve_dtype(settings.dtype))
         return evaluate_into(directory / "results", self._final, self._scorer_of(model), _JOB)
 
     def _scorer_of(self, model: Model) -> Scorer:
