@@ -109,7 +109,9 @@ class RankSource(PromptSource):
     def splits(self) -> Sequence[str]:
         """Always its default, or an evaluation would pass over it. Other test splits mostly hide their labels."""
         labelled = [split for split in super().splits if split != "test"]
-        return [] if self._is_withheld else list(dict.fromkeys([*labelled, self.task.dataset.default_split]))
+        if self._is_withheld:
+            return ["on_request"]  # SeqIO passes over a task that lacks a split, but refuses one with none.
+        return list(dict.fromkeys([*labelled, self.task.dataset.default_split]))
 
     @property
     def _is_withheld(self) -> bool:

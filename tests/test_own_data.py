@@ -62,6 +62,7 @@ FILES = {
     "lines.jsonl.gz": JSON_LINES,
     "text labels.csv": table().replace(",1\n", ",yes\n").replace(",0\n", ",No\n"),
     "floats.csv": table().replace(",1\n", ",1.0\n"),
+    "numpy.csv": table().replace(",1\n", ",1.000000e+00\n"),
     "booleans.csv": table().replace(",1\n", ",TRUE\n").replace(",0\n", ",FALSE\n"),
 }
 

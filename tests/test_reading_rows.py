@@ -63,6 +63,13 @@ def test_a_boolean_whose_meaning_and_index_disagree_is_asked_about(tmp_path, cho
         assert targets(data, jinja, choices, labels="index") == choices[1::-1]
 
 
+def test_a_boolean_that_indexes_a_list_in_the_template_is_asked_about_too():
+    jinja = "{{ text }} ||| {{ ['Yes', 'No'][label] }}"
+    with pytest.raises(t0x.T0xError, match="two ways"):
+        opened(BOOLEANS, jinja, None)
+    assert targets(BOOLEANS, jinja, None, labels="text") == ["Yes", "No"]
+
+
 @pytest.mark.parametrize("labels", [None, "text", "index"])
 @pytest.mark.parametrize("choices", [["No", "Yes"], ["ham", "spam"]])
 def test_a_boolean_with_one_reading_needs_no_asking(choices, labels):
@@ -133,6 +140,14 @@ def test_a_cell_can_be_a_dict_and_text_can_still_be_indexed(tmp_path):
     jinja = "{{ doc.title }} {{ text[0] }}{{ text[1:] }} ||| {{ answer_choices[doc['label']] }}"
     [prompt] = prompts_of(opened(data, jinja))
     assert (prompt.input, prompt.target) == ("T [1] well, then", "good")
+
+
+@pytest.mark.parametrize(
+    ("jinja", "expected"),
+    [("{% if text | length %}{{ text | upper }}{% endif %}", "[A, B]"), ("{{ text | length }} letters", "6 letters")],
+)
+def test_text_that_is_measured_stays_text(jinja, expected):
+    assert inputs([{"text": "[a, b]"}], jinja=jinja + " ||| bad") == [expected]
 
 
 @pytest.mark.parametrize("cell", ["Paris;Rome", "[Paris Rome]"])
@@ -315,7 +330,7 @@ def test_a_folder_saved_by_datasets(tmp_path):
     whole = datasets.Dataset.from_list(ROWS).cast_column("label", datasets.ClassLabel(names=["bad", "good"]))
     whole.save_to_disk(tmp_path / "one", num_shards=3)
     assert inputs(tmp_path / "one") == TEXTS
-    splits = {"train": whole.select(range(8)), "validation": whole.select([11, 9])}
+    splits = {"train": whole.select(range(8)), "test": whole.select([11, 9]), "unsupervised": whole}
     datasets.DatasetDict(splits).save_to_disk(tmp_path / "several")
     assert inputs(tmp_path / "several") == ["row 11", "row 9"]
     assert inputs(tmp_path / "several", split="train") == TEXTS[:8]

@@ -16,6 +16,7 @@ _LIST_FILTERS = frozenset(
     "batch choice first groupby items join last map max min most_frequent random reject rejectattr select selectattr "
     "sort sum unique dictsort".split()
 )
+_EITHER_FILTERS = ("length", "count", "list", "reverse", "default", "tojson")
 _IDENTITY_TESTS = ("true", "false", "boolean", "sameas")
 
 
@@ -29,7 +30,7 @@ class Analysis(NamedTuple):
     conditions: frozenset[FieldPath]  # What it takes for true or false.
     identities: frozenset[FieldPath]  # What it tests with `is true` or `is false`.
     containers: frozenset[str]  # The fields that it indexes or loops over.
-    texts: frozenset[str]  # The fields that it prints whole, slices, or calls methods of text on.
+    texts: frozenset[str]  # The fields that it treats as text, or as what may be text.
     choice_indices: tuple[nodes.Expr, ...]  # The expressions with which it indexes its choices.
     literal_text: str  # Its own words.
     body: nodes.Template
@@ -60,7 +61,8 @@ def analyze(body: nodes.Template, choices: nodes.Template) -> Analysis:
     outputs = [part for node in everything if isinstance(node, nodes.Output) for part in node.nodes]
     lookups = body.find_all(nodes.Getitem)
     texts = _names(fields, everything, [*outputs, *(used for node in everything for used in _as_text(node))])
-    measured = [node.node for node in everything if isinstance(node, nodes.Filter) and node.name in ("length", "count")]
+    filters = [node for node in everything if isinstance(node, nodes.Filter)]
+    measured = _names(fields, everything, (node.node for node in filters if node.name in ("length", "count")))
     text_methods = {id(node.node) for node in everything if _calls_text_method(node)}  # type: ignore[attr-defined]
     indexed = (used for node in everything if id(node) not in text_methods for used in _as_container(node))
     containers = _names(fields, everything, map(_unsliced, indexed))
@@ -73,8 +75,8 @@ def analyze(body: nodes.Template, choices: nodes.Template) -> Analysis:
         computed=paths(operand for node in everything for operand in _operands(node)),
         conditions=paths(condition for node in everything for condition in _conditions(node)),
         identities=paths(n.node for n in everything if isinstance(n, nodes.Test) and n.name in _IDENTITY_TESTS),
-        containers=containers | (_names(fields, everything, measured) - texts),
-        texts=texts,
+        containers=containers | (measured - texts),
+        texts=texts | (measured - containers),
         choice_indices=tuple(lookup.arg for lookup in lookups if path_of(lookup.node) == (CHOICES,)),
         literal_text="\n".join(node.data for node in everything if isinstance(node, nodes.TemplateData)),
         body=body,
@@ -155,8 +157,9 @@ def _read_by_place(node: nodes.Node) -> FieldPath | None:
 
 
 def _as_text(node: nodes.Node) -> Iterator[nodes.Node]:
-    if isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice):
-        yield node.node
+    is_slice = isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)
+    if is_slice or (isinstance(node, nodes.Filter) and node.name not in (*_LIST_FILTERS, *_EITHER_FILTERS)):
+        yield node.node  # type: ignore[attr-defined]
     elif _calls_text_method(node):
         yield node.node.node  # type: ignore[attr-defined]
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from t0x.errors import T0xError
 
-_NUMBER = re.compile(r"[-+]?(\d{1,18}([.]\d*)?|[.]\d+)", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(\d{1,18}([.]\d*)?|[.]\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 
 
 def as_number(value: Any) -> int | float | None:
@@ -18,7 +18,7 @@ def as_number(value: Any) -> int | float | None:
         text = value.strip()
         if not _NUMBER.fullmatch(text):
             return None if (truth := as_truth(text)) is None else int(truth)
-        value = float(text) if "." in text else int(text)
+        value = int(text) if text.lstrip("+-").isdigit() else float(text)
     if isinstance(value, int | float) and value == value:
         return int(value) if isinstance(value, int) or value.is_integer() else value
     return None

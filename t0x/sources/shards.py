@@ -18,6 +18,7 @@ from t0x.sources.rows import Rows, concatenated
 Location = str | os.PathLike[str]
 
 _NOT_ROWS = re.compile(r"[._].*|(readme|license|dataset_infos?|dataset_dict)(\..*)?", re.IGNORECASE)
+_UNREADABLE = re.compile(r"\.(xlsx?|feather|zip|zst|bz2|xz)$", re.IGNORECASE)  # Rows, which are not to be passed over.
 _SPLIT_IN_NAME = re.compile(r"(?<![a-z])(train|training|validation|valid|val|dev|eval|test|testing)(?![a-z])")
 _SPLITS = {"training": "train", "testing": "test"} | dict.fromkeys(["valid", "val", "dev", "eval"], "validation")
 
@@ -73,7 +74,7 @@ def _files_at(path: epath.Path) -> list[epath.Path]:
         return [path]
     if not glob.has_magic(str(path)):
         raise T0xError(f"The data file {path} does not exist.")
-    if not (matches := sorted(_matches(path), key=_natural_order)):
+    if not (matches := sorted((x for x in _matches(path) if not _NOT_ROWS.fullmatch(x.name)), key=_natural_order)):
         raise T0xError(f"No data file matches {path}.")
     return [file for match in matches for file in _files_at(match)]
 
@@ -86,7 +87,7 @@ def _matches(pattern: epath.Path) -> Iterator[epath.Path]:
 
 
 def _shards(folder: epath.Path) -> list[epath.Path]:
-    files = sorted((file for file in _walk(folder) if format_of(file)), key=_natural_order)
+    files = sorted((x for x in _walk(folder) if format_of(x) or _UNREADABLE.search(x.name)), key=_natural_order)
     if not files:
         raise T0xError(f"The folder {folder} holds no data file. t0x reads {', '.join(FORMATS)}.")
     if len(examples := {format_of(file): file.name for file in files}) > 1:

@@ -37,6 +37,7 @@ class Label:
     path: FieldPath
     uses: frozenset[Use] = frozenset()  # By the template and its siblings. With none, it is only tested or compared.
     is_index: bool = False  # Whether this template takes it for the index of a choice, as it stands or through `| int`.
+    options: tuple[str, ...] = ()  # What it is the index of, if the template spells that list out in place.
 
     def __str__(self) -> str:
         return path_name(self.path)
@@ -58,9 +59,10 @@ class Label:
         """
         number, is_empty = as_number(value), value is None or (isinstance(value, str) and not value.strip())
         if (as_text or (self.is_number and number is None)) and not is_empty:
-            found = find_choice(value, choices())
+            options = self.options or choices()
+            found = find_choice(value, options)
             if found is not None or number != -1:
-                return self._number_for(value, found, choices(), target_with)
+                return self._number_for(value, found, options, target_with)
         if is_empty or number == -1 or (self.uses and (number or 0) < 0):
             raise HiddenLabelError(f"it has a hidden label ({self} = {value!r})")
         if self.is_index and not isinstance(number, int):
@@ -85,7 +87,7 @@ class Label:
         """
         may_be_indices, clash = True, None
         for where, row, choices in sample:
-            value = value_at(row, self.path)
+            value, choices = value_at(row, self.path), self.options or choices
             number, found = as_number(value), find_choice(value, choices)
             if number == -1 and found is None:  # Hidden, which is reported when its turn comes.
                 continue
@@ -110,6 +112,18 @@ def labels_of(template: Template, siblings: Sequence[Template] = ()) -> list[Lab
     """Those with which it indexes its choices. If it branches on a label instead, its siblings tell which that is."""
     indices = {path_of(_without_int(index)) for index in template.analysis.choice_indices}
     return [Label(path, frozenset(uses), path in indices) for path, uses in _all_uses((template, *siblings)).items()]
+
+
+def own_labels_of(template: Template) -> list[Label]:
+    """Those of `labels_of`, and those with which a target indexes a list of its own, as in `['No', 'Yes'][label]`."""
+    analysis, labels = template.analysis, {label.path: label for label in labels_of(template)}
+    for lookup in analysis.body.find_all(nodes.Getitem):
+        items = lookup.node.items if isinstance(lookup.node, nodes.List | nodes.Tuple) else []
+        texts = tuple(item.value for item in items if isinstance(item, nodes.Const) and isinstance(item.value, str))
+        path = path_of(_without_int(lookup.arg))
+        if texts and len(texts) == len(items) and path in analysis.computed and not analysis.is_in_input(path):
+            labels.setdefault(path, Label(path, frozenset({"index"}), True, texts))
+    return list(labels.values())
 
 
 def _without_int(node: nodes.Node) -> nodes.Node | None:

@@ -27,7 +27,8 @@ from t0x.tasks.labels import Reading
 
 _HUB_NAME = re.compile(r"([\w.-]+/[\w.-]+)(?::([\w.-]+))?")
 _FILE_SUFFIX = re.compile(r"\.(jsonl?|ndjson|[ct]sv|tab|txt|parquet|arrow|xlsx?)(\.gz)?$", re.IGNORECASE)
-_SPLIT_ORDER = ("train", "validation", "test")
+# Shots come from the first split. With none named `validation`, the last is evaluated.
+_SPLIT_ORDER = {"train": 0, "validation": 1, "test": 3, "dev": 4, "valid": 4, "val": 4}
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def own_dataset(
         raise T0xError(f"The data of {name} has no split.")
     for value in by_split.values():
         find_files(locations_in(value))
-    splits = tuple(sorted(by_split, key=lambda split: _SPLIT_ORDER.index(split) if split in _SPLIT_ORDER else 3))
+    splits = tuple(sorted(by_split, key=lambda split: _SPLIT_ORDER.get(split, 2)))
     return OwnDataset(name, "own", Role(0), 0, "", splits=splits, data=by_split, **own)
 
 

@@ -13,7 +13,7 @@ from t0x.prompts.fields import FieldPath, value_at, with_value
 from t0x.prompts.literals import as_container, is_bracketed
 from t0x.prompts.template import Prompt, RenderError, Row, Template
 from t0x.sources.rows import Rows
-from t0x.tasks.labels import HiddenLabelError, Label, Reading, find_choice, labels_of
+from t0x.tasks.labels import HiddenLabelError, Label, Reading, find_choice, own_labels_of
 from t0x.tasks.references import printed_in_target, with_references
 from t0x.tasks.shortening import cut
 from t0x.tasks.task import Task
@@ -102,7 +102,7 @@ class OwnTask(Task):
     @functools.cached_property
     def _labels(self) -> list[Label]:
         """The indices, and other fields that only serve to work out the target."""
-        analysis, known = self.template.analysis, {label.path: label for label in labels_of(self.template)}
+        analysis, known = self.template.analysis, {label.path: label for label in own_labels_of(self.template)}
         others = {path for path in analysis.computed if not (analysis.is_in_input(path) or analysis.is_printed(path))}
         indices = {path for path, label in known.items() if label.is_index}
         return [known.get(path) or Label(path) for path in sorted(indices | others, key=str)]
@@ -110,7 +110,7 @@ class OwnTask(Task):
     @functools.cached_property
     def _computed(self) -> list[tuple[FieldPath, bool, bool]]:
         """Each with whether it is a flag, and whether "no" is false."""
-        analysis, labels = self.template.analysis, {label.path for label in labels_of(self.template)}
+        analysis, labels = self.template.analysis, {label.path for label in own_labels_of(self.template)}
         flags = {path for path in analysis.computed if not analysis.is_printed(path)}
         return [(path, path in flags, path in (flags & analysis.conditions) - labels) for path in analysis.computed]
 
@@ -194,7 +194,7 @@ class OwnTask(Task):
             return self.labels is None and label.is_text_in(sample(), self.template)
         # Booleans stay indices of choices such as "bad" and "good", which say neither yes nor no.
         values = ((value_at(row, label.path), choices) for _, row, choices in sample())
-        return not all(as_truth(x) is not None and find_choice(x, choices) is None for x, choices in values)
+        return not all(as_truth(x) is not None and find_choice(x, label.options or own) is None for x, own in values)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -75,7 +75,7 @@ def with_references(prompt: Prompt, answers: Iterable[str]) -> Prompt:
 def with_all_answers(prompt: Prompt, task: Task, rows: Rows, index: int, render: Render) -> Prompt:
     """`prompt` is what `render` gave for the row numbered `index`."""
     template = task.template
-    dataset = template.dataset if template.from_p3 else None
+    dataset = task.dataset.name if task.dataset.hub_id else None
     if dataset == "common_gen" and template.original_task:
         return with_references(prompt, _answers_of_neighbours(rows, index, prompt, render))
     if prompt.references or not (found := answer_list(template)):

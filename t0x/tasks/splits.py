@@ -17,7 +17,7 @@ from t0x.sources.rows import MissingDataError, Rows
 from t0x.sources.trec import with_template_labels
 from t0x.tasks.bigbench import TASK_FILES, read_bigbench
 from t0x.tasks.catalog import CATALOG, Dataset, Role
-from t0x.tasks.labels import labels_of
+from t0x.tasks.labels import own_labels_of
 from t0x.tasks.own import OwnDataset, own_dataset
 from t0x.tasks.task import Task
 
@@ -151,7 +151,7 @@ def open_source(settings: Settings, names: Iterable[str], split: str, also_named
 
 def _has_index_labels(dataset: Dataset) -> bool:
     templates = dataset.templates if isinstance(dataset, OwnDataset) else ()
-    return any(label.is_index for template in templates for label in labels_of(template))
+    return any(label.is_index for template in templates for label in own_labels_of(template))
 
 
 def _has_own_rows(dataset: Dataset) -> bool:
