@@ -17,7 +17,7 @@ from tests.support import SAMPLE, read_lines, tiny_model, write_huggingface
 STEPS = 24
 
 
-def command(model, directory, **changes):
+def command(model, directory, *flags, **changes):
     macros = {
         "INITIAL_CHECKPOINT_PATH": str(model), "MODEL_DIR": str(directory), "DATA_DIR": str(SAMPLE),
         "MIXTURE_OR_TASK_NAME": "rotten_tomatoes,sciq", "TASK_FEATURE_LENGTHS": {"inputs": 128, "targets": 32},
@@ -28,6 +28,7 @@ def command(model, directory, **changes):
         "-m",
         "t0x.train",
         *(f"--gin.{name}={value!r}" for name, value in (macros | changes).items()),
+        *flags,
     ]
 
 
@@ -35,8 +36,8 @@ def losses(directory):
     return [(line["step"], line["loss"]) for line in read_lines(directory / "metrics.jsonl")]
 
 
-def finish(model, directory):
-    subprocess.run(command(model, directory), check=True, capture_output=True)
+def finish(model, directory, *flags):
+    subprocess.run(command(model, directory, *flags), check=True, capture_output=True)
     return losses(directory)
 
 
@@ -58,7 +59,7 @@ def is_saving(directory):
     return any(directory.glob("checkpoints/*tmp*"))
 
 
-def kill_and_resume(model, directory, seed):
+def kill_and_resume(model, directory, seed, *flags):
     """Odd seeds wait for a save to begin. Returns the resumed run's losses, and whether a save was cut short."""
     generator = random.Random(seed)
     step = generator.randrange(STEPS - 4)
@@ -66,9 +67,9 @@ def kill_and_resume(model, directory, seed):
     def is_ready():
         return has_reached(directory, step) and (seed % 2 == 0 or is_saving(directory))
 
-    assert interrupt(command(model, directory), is_ready, generator.uniform(0, 0.05)) == -signal.SIGKILL
+    assert interrupt(command(model, directory, *flags), is_ready, generator.uniform(0, 0.05)) == -signal.SIGKILL
     was_saving = is_saving(directory)
-    return finish(model, directory), was_saving
+    return finish(model, directory, *flags), was_saving
 
 
 def main(runs):

@@ -119,3 +119,16 @@ def write_huggingface(model, folder, tensors=None, **settings):
 
 
 TINY_RUN = {"data_dir": SAMPLE, "task_feature_lengths": {"inputs": 128, "targets": 32}, "batch_size": 2}
+PYTORCH_VALUES = json.loads((ROOT / "tests/pytorch_values/values.json").read_text())
+
+
+def tiny_folder_of(kind, vocabulary_bytes, folder):
+    """The models on which PYTORCH_VALUES were computed."""
+    from tests import slow_causal
+
+    folder.mkdir()
+    return (
+        write_huggingface(tiny_model(vocabulary_bytes), folder)
+        if kind == "t5"
+        else slow_causal.write_model(kind, folder)
+    )

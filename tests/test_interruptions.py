@@ -18,6 +18,12 @@ def test_a_killed_run_resumes_exactly(tiny_folder, tmp_path, expected, seed):
     assert kill_and_resume(tiny_folder, tmp_path, seed)[0] == expected
 
 
+def test_a_killed_adamw_run_resumes_exactly(tiny_folder, tmp_path, expected):
+    adamw = "--gin.OPTIMIZER=@optax.adamw"
+    whole = finish(tiny_folder, tmp_path / "whole", adamw)
+    assert kill_and_resume(tiny_folder, tmp_path / "killed", 5, adamw)[0] == whole != expected
+
+
 def test_sigterm_saves_the_step_in_hand(tiny_folder, tmp_path, expected):
     endless = command(tiny_folder, tmp_path, TRAIN_STEPS=10**6, CHECKPOINT_PERIOD=10**6)
     assert interrupt(endless, lambda: has_reached(tmp_path, 3), how=signal.SIGTERM) == -signal.SIGTERM

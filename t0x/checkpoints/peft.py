@@ -87,7 +87,9 @@ def _read_ia3(
             _check(module, (scale.size, None) if is_input else (None, scale.size), paths, shapes)
             parts = [scale.ravel()] * len(paths) if is_input else np.split(scale.ravel(), len(paths))
             name = "input_scale" if is_input else "output_scale"
-            yield from ((f"{path}/{ADAPTER_WEIGHTS}/{name}", part) for path, part in zip(paths, parts, strict=True))
+            for path, part in zip(paths, parts, strict=True):
+                if (part != 1).any() or (scale == 1).all():  # Else it only fills the place of a layer that has none.
+                    yield f"{path}/{ADAPTER_WEIGHTS}/{name}", part
 
 
 def _check(module: str, sizes: tuple[int | None, int | None], paths: list[str], shapes: Mapping[str, Any]) -> None:

@@ -42,7 +42,8 @@ def score_tokens(
         return below_highest - log_total[positions], below_highest == 0
 
     by_row: list[Any] = [x.reshape(*states.shape[:2], *x.shape[1:]) for x in (logits, highest, log_total)]
-    return jax.vmap(look_up)(*[*by_row, positions, tokens])
+    by_row += positions, tokens
+    return jax.vmap(look_up)(*by_row)
 
 
 @in_stages

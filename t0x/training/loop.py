@@ -32,8 +32,8 @@ from t0x.training.run_dir import CONFIG_FILE, Checkpoints, describe_run, require
 from t0x.training.settings import TrainSettings
 from t0x.training.start import frozen_dtype, initial_model, last_step
 from t0x.training.step import Trainer
+from t0x.training.strategy import choose_strategy
 from t0x.training.summary import TrainingSummary
-from t0x.training.trainable import split_trainable
 from t0x.training.validation import Validator
 
 logger = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def run_training(settings: TrainSettings, gin_config: str) -> TrainingSummary:
         _require_agreement(resumed_at, describe_run(settings, feed.description, 0))
         outline, first_step = _read_start(settings, feed, directory, resumed_at, None)
         final_step = last_step(settings, first_step)
-        split_trainable(outline.shapes, settings)  # Refuses a pattern that matches nothing.
+        choose_strategy(outline, settings)  # Refuses what does not suit the network, such as a pattern.
         validator.check(outline)
         for note in (
             feed.check(outline, settings.objective_used.needs_choices, resumed_at is not None) * hosts.is_leader()

@@ -32,6 +32,7 @@ def choose_strategy(model: Model, settings: TrainSettings) -> Strategy:
         if settings.attention:
             raise T0xError("Fused attention cannot give a decoder-only model several choices after one input.")
         attention = "plain"
+    trainable, frozen = split_trainable(model.shapes, settings)
 
     def fits(rows: int) -> bool:
         if layout.gpu_bytes is None:
@@ -49,7 +50,7 @@ def choose_strategy(model: Model, settings: TrainSettings) -> Strategy:
     scan_layers = settings.scan_layers
     if scan_layers is None:  # On CPUs and GPUs a loop runs much slower, and takes more memory.
         scan_layers = max(model.network().layer_counts) > _MOST_LAYERS_UNROLLED and layout.platform == "tpu"
-    scan_layers = scan_layers and can_scan(*split_trainable(model.shapes, settings), bool(settings.scan_layers))
+    scan_layers = scan_layers and can_scan(trainable, frozen, bool(settings.scan_layers))
     return Strategy(Compute(dtype, layout, attention, rematerialize, scan_layers), rows, threads)
 
 
