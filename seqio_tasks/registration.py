@@ -20,27 +20,22 @@ from t0x.prompts.flipping import SENTINELS
 from t0x.prompts.p3 import p3
 from t0x.settings import FeatureLengths
 from t0x.tasks.dataset_tasks import tasks_of, variants_of
+from t0x.tasks.labels import Reading
 from t0x.tasks.mixtures import MAX_EXAMPLES, MIXTURES, catalog_tasks, mixture_tasks, training_rate
 from t0x.tasks.own import own_dataset
-from t0x.tasks.own_task import Reading
 from t0x.tasks.splits import require_tasks
 from t0x.tasks.task import SCORE_EVAL, Task
 from t0x.tokens.encoding import T5Encoding
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 
+_NO_LIMIT = 2**30
+
 
 class CatalogTask(seqio.Task):
     def get_dataset(self, sequence_length: Any = None, *arguments: Any, **options: Any) -> Any:
         """SeqIO would keep a small task in memory, and so repeat its first epoch's order and draws for ever."""
-        if self.source.task.is_strict:
-            lengths = {name: size for name in ("inputs", "targets") if (size := (sequence_length or {}).get(name))}
-            self.source.encoding = (
-                T5Encoding(
-                    Vocabulary(vocabulary().sp_model), FeatureLengths(**lengths), control_tokens=control_tokens()
-                )
-                if lengths
-                else None
-            )
+        lengths = {name: (sequence_length or {}).get(name) or _NO_LIMIT for name in ("inputs", "targets")}
+        self.source.encoding = _encoding(FeatureLengths(**lengths), control_tokens())
         return super().get_dataset(sequence_length, *arguments, **options | {"try_in_mem_cache": False})
 
 
@@ -92,6 +87,12 @@ def _evaluation_rate(task: seqio.Task) -> float:
 def vocabulary() -> seqio.Vocabulary:
     path = os.environ.get("T0X_VOCABULARY") or t5_vocabulary_file()
     return seqio.SentencePieceVocabulary(path, 0 if Vocabulary.from_file(path).holds_sentinels else SENTINELS)
+
+
+@functools.lru_cache(8)
+def _encoding(lengths: FeatureLengths, control_tokens: bool) -> T5Encoding:
+    """By the paper's protocol, whatever the model: no EOS on the input."""
+    return T5Encoding(Vocabulary(vocabulary().sp_model), lengths, control_tokens=control_tokens)
 
 
 def _register_task(task: Task) -> None:

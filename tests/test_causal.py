@@ -1,21 +1,18 @@
 import json
 
-import jax
 import numpy as np
 import pytest
-from t0x.models.causal import Causal
-from t0x.scoring.causal_passes import CausalPasses
 
 import t0x
 from t0x.prompts.template import Prompt
+from t0x.scoring.decoder_passes import DecoderPasses
 from t0x.scoring.request import Request
 from t0x.settings import FeatureLengths, Settings
-from t0x.training.objective import objective
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
 from tests import slow_causal
-from tests.support import ROOT, SAMPLE, random_tokens, read_lines, split_batch
+from tests.support import ROOT, SAMPLE, loss_of, random_tokens, read_lines, split_batch
 
 
 @pytest.fixture(scope="module", params=["gpt2", "llama"])
@@ -45,7 +42,9 @@ def test_scores_equal_the_slow_method(folder, model, batch_tokens):
 
 def test_a_shared_prefix_and_each_context_are_read_once(model):
     shots = tuple(range(100, 200))
-    [walk] = CausalPasses(Causal(model.config), 64).plan({(*shots, row, 7, 7): [(1, 2), (3, 4)] for row in range(20)})
+    [walk] = DecoderPasses(model.network(), 64).plan(
+        [((*shots, row, 7, 7), choice) for row in range(20) for choice in [(1, 2), (3, 4)]]
+    )
     assert walk.size == 100 + 20 * (3 + 2)
 
 
@@ -113,7 +112,7 @@ def test_the_loss_is_on_targets_alone(folder, model):
         model_dir="", mixture_or_task_name="", batch_size=2, task_feature_lengths={"inputs": 8, "targets": 8}
     )
     [batch] = split_batch(rows, RowShape(settings.task_feature_lengths, joined=True), settings)
-    loss, _ = objective(model.params, Causal(model.config), batch, jax.random.key(0), 0, 0)
+    loss = loss_of(model.params, model.network(), batch)
     assert loss == pytest.approx(
         -sum(slow_causal.log_likelihood(folder, *e[:2]) for row in rows for e in row), rel=1e-5
     )

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from t0x.models.t5 import T5
 
 import t0x
 from t0x.config.resolving import resolve
@@ -23,13 +22,13 @@ from t0x.tasks.splits import Source, TaskRows, require_tasks
 from t0x.tasks.task import Task, as_text
 from t0x.tokens.encoding import T5Encoding
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
-from t0x.training.objective import objective, token_losses
+from t0x.training.objective import token_losses
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.mixing import visit
 from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
 from tests import slow_t5
-from tests.support import SAMPLE, read_lines, split_batch
+from tests.support import SAMPLE, loss_of, read_lines, split_batch
 
 
 def flipped_prompt(jinja, choices, row):
@@ -192,7 +191,7 @@ def test_the_packed_objective_is_the_papers_mean_over_examples(tiny):
         task_feature_lengths={"inputs": 16, "targets": 8},
     )  # fmt: skip
     batches = split_batch([examples[:2], examples[2:]], RowShape(settings.task_feature_lengths), settings)
-    total = sum(objective(tiny.params, T5(tiny.config), batch, jax.random.key(0), 0, 0)[0] for batch in batches)
+    total = sum(loss_of(tiny.params, tiny.network(), batch) for batch in batches)
 
     def probabilities(inputs, targets):
         return np.exp(slow_t5.log_probabilities(tiny, inputs, targets)[range(len(targets)), targets])

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import subprocess
@@ -7,7 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 import t0x
+from t0x.tokens.conventions import Conventions
 from tests.support import ROOT, read_lines
+from tests.transformers_answers import CHAT
 
 lm_eval = pytest.importorskip("lm_eval")
 
@@ -39,6 +42,11 @@ RECORDED = {
     "rolling": [-20.4147, -19.5245, -214.9622],
     "until": [" the capital of the French Republic", " Thursday, Fri", " car and drove to the house"],
     "greedy": ["False", "False", "False", "True", "False", "False", "False"],
+}
+# SmolLM2-135M-Instruct on two rows of the first task, by whether the chat template is applied.
+RECORDED_CHAT = {
+    False: [-9.288, -0.7565, -23.9844, -0.8204, -25.0438],
+    True: [-9.8554, -3.3699, -29.5496, -4.9591, -17.7428],
 }
 
 
@@ -121,6 +129,23 @@ def test_t5_reads_the_end_of_its_input_with_eos_and_scores_no_eos(tiny):
     [(score, _)] = T0xLM(tiny, max_length=8, input_eos=True).loglikelihood(asked(LONG, " Yes"))
     [[expected]] = t0x.Scorer(tiny).score([((*encode(LONG)[-7:], eos), [encode("Yes")])])
     assert score == expected.log_likelihood
+
+
+def test_a_chat_template_is_applied_only_if_asked(tasks):
+    model, manager = T0xLM(CHAT), TaskManager(include_path=str(tasks), include_defaults=False)
+    given = {"tasks": ["choice"], "task_manager": manager, "bootstrap_iters": 0, "limit": 2}
+    for is_applied, expected in RECORDED_CHAT.items():
+        rows = lm_eval.simple_evaluate(model, apply_chat_template=is_applied, **given)["samples"]["choice"]
+        assert [score for row in rows for ((score, _),) in row["resps"]] == pytest.approx(expected, abs=2e-3)
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "I say"}]
+    assert model.apply_chat_template(turns, False).endswith("Hi<|im_end|>\n<|im_start|>assistant\nI say")
+
+
+def test_generation_ends_at_the_models_stop_tokens(tiny):
+    request = asked("Is it?", {"until": [], "max_gen_toks": 4})
+    [[first, *_]] = t0x.Scorer(tiny).generate([(tiny.vocabulary.encode("Is it?"), 1)], lambda _: True)
+    stopping = dataclasses.replace(tiny, conventions=Conventions(stop_tokens=(first,)))
+    assert T0xLM(tiny).generate_until(request) != T0xLM(stopping).generate_until(request) == [""]
 
 
 def test_an_empty_context_and_no_requests_are_allowed(tiny):

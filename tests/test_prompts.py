@@ -46,6 +46,13 @@ def test_a_separator_in_a_field_stays_text():
     assert prompt == Prompt("x ||| y?", "x ||| y", ("x ||| y", "no"))
 
 
+def test_a_separator_in_a_nested_value_stays_text():
+    listed = template("{{ q.text }} ||| {{ answer_choices[label] }}", "{{ choices | join(' ||| ') }}")
+    for label, target in enumerate(choices := ["a ||| b", "c", "d"]):
+        row = {"q": {"text": "x ||| y"}, "choices": choices, "label": label}
+        assert listed.render(row, strict=True) == Prompt("x ||| y", target, tuple(choices))
+
+
 def test_a_field_is_never_run_as_a_template():
     assert template("{{ text }} ||| a").render({"text": "{{ 1 + 1 }}"}).input == "{{ 1 + 1 }}"
 

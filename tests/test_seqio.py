@@ -74,6 +74,20 @@ def test_tokens_are_the_trainers(model, tmp_path, monkeypatch, lengths):
             assert pairs(dataset, "negative_") == expected
 
 
+@pytest.mark.parametrize("suffix", ["", "_channel", "_flipped"])
+def test_a_rows_sentinel_is_text_unless_asked_and_no_escape_shows(tmp_path, monkeypatch, suffix):
+    write_rows(
+        tmp_path, "sciq", "train", [read_lines(SAMPLE / "sciq/train.jsonl")[0] | {"question": "a <extra_id_50>"}]
+    )
+    monkeypatch.setenv("T0X_DATA_DIR", str(tmp_path))
+    for asked in (0, 1):
+        monkeypatch.setenv("T0X_CONTROL_TOKENS", str(asked))
+        dataset = seqio.TaskRegistry.get(f"sciq_Direct_Question{suffix}").get_dataset({"inputs": 99, "targets": 99})
+        [example] = dataset.as_numpy_iterator()
+        assert [*example["inputs"], *example["targets"]].count(32049) == asked
+        assert "".join(value.decode() for value in example.values() if isinstance(value, bytes))
+
+
 def test_shards_share_out_the_rows():
     task = seqio.TaskRegistry.get("sciq_Direct_Question")
     shards = [

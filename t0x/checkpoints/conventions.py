@@ -157,11 +157,8 @@ def _by_origin(files: ModelFiles, config: Mapping[str, Any] | None) -> dict[str,
     folder = epath.Path(files.name)
     names = [str(folder.resolve()) if folder.is_dir() and "://" not in files.name else files.name, files.name]
     if config is None:  # A T5X checkpoint. T5X leaves its gin files beside it, and t0x's tasks have no EOS.
-        gin = (
-            (folder.parent / "config.gin").read_text(errors="replace")
-            if (folder.parent / "config.gin").is_file()
-            else ""
-        )
+        file = folder.parent / "config.gin"
+        gin = file.read_bytes().decode(errors="replace") if file.is_file() else ""
         if re.search(r"^(import seqio_tasks\b|MIXTURE_OR_TASK_MODULE = .seqio_tasks.$)", gin, re.MULTILINE):
             mixture = re.search(r"^MIXTURE_OR_TASK_NAME = .*(flipped|channel)", gin, re.MULTILINE)
             return {"input_eos": False, "direction": mixture[1] if mixture else "direct"}

@@ -62,6 +62,7 @@ def why_not_flippable(template: Template) -> str | None:
     return None
 
 
+@functools.lru_cache(4096)
 def instruction_text(spans: tuple[str, ...]) -> str:
     """Every span is in it, even one in a branch that the row did not take."""
     return composed(lambda: "".join(f"<extra_id_{number}> {span}" for number, span in enumerate(spans)))

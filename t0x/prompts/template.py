@@ -176,7 +176,9 @@ def _restored(parts: Sequence[str]) -> list[str]:
 
 def _variables(values: Row, state: RenderState) -> dict[str, Any]:
     """A copy, since a template may change a list, and the next template must see the row as it was."""
-    return {**_replaced(values, SEPARATOR, _ESCAPED_SEPARATOR), STATE_KEY: state}
+    return {name: _replaced(value, SEPARATOR, _ESCAPED_SEPARATOR) for name, value in values.items()} | {
+        STATE_KEY: state
+    }
 
 
 def _replaced(value: Any, old: str, new: str) -> Any:
@@ -203,11 +205,13 @@ def _with_origin(texts: Sequence[str], values: Row, render: Callable[[Row], list
         for character in controls.first_characters:
             disguised = _replaced(disguised, character, _DISGUISE)
         try:
-            return list(texts) if disguised == values else render(disguised)
+            return render(disguised)
         except RenderError:
             return None
 
     def escape(number: int, controls: Controls) -> str:
+        if not any(character in value for value in strings_in(values) for character in controls.first_characters):
+            return texts[number]
         if controls not in again:
             again[controls] = render_again(controls)
         text, other = texts[number], "".join((again[controls] or ())[number : number + 1])

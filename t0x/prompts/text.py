@@ -68,6 +68,6 @@ def strings_in(value: Any) -> Iterator[str]:
     """However deeply they are nested."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
             yield from strings_in(item)

@@ -137,6 +137,7 @@ class T5Encoding(Encoding):
         super().__init__(vocabulary, lengths, control_tokens, stop_tokens)
         self._input_eos = self.settings_used["input_eos"] = input_eos
         self._fit = functools.lru_cache(1024)(self._fit_anew)
+        self._label = functools.lru_cache(1024)(lambda label: vocabulary.encode_bare(label_text(label)))
 
     def pair(self, prompt: Prompt, answer: str, direction: Direction = "direct", shots: Shots = ()) -> Pair:
         if direction == "flipped":
@@ -179,7 +180,7 @@ class T5Encoding(Encoding):
         """The instance is shortened to leave room for the longest label, so that every choice sees the same one."""
         if not self._vocabulary.sentinels:
             raise T0xError("flipping needs T5's sentinels, which this model's vocabulary lacks; try channel")
-        labels = {label: self._bare(label_text(label)) for label in (answer, *(prompt.choices or ()))}
+        labels = {label: self._label(self._escaped(label)) for label in (answer, *(prompt.choices or ()))}
         head, instance = self._encode(INPUT_CUE), self._bare(prompt.input)
         room = self._lengths.inputs - len(head) - max(map(len, labels.values())) - 1
         kept = instance if len(instance) <= room else _shorten(instance, room, set(self._vocabulary.sentinels.values()))

@@ -47,6 +47,8 @@ class Vocabulary:
 
     def encode(self, text: str, control_tokens: bool = True) -> Tokens:
         """The text's tokens, with no EOS. Without `control_tokens`, a sentinel's text is ordinary characters."""
+        if "<extra_id_" not in text:
+            return tuple(self._processor.encode(unescaped(text)))
         tokens, done = [], 0
         for match in self.controls.unescaped(text) if control_tokens else ():
             tokens += [*self._processor.encode(unescaped(text[done : match.start()])), self.sentinels[match[0]]]
