@@ -8,9 +8,10 @@ import optax
 import pytest
 
 import t0x
+from t0x.models.adapting import fresh_adapter
 from t0x.models.families.t5 import T5
 from t0x.models.model import Model
-from t0x.models.weights import fresh_weights
+from t0x.models.weights import fresh_weights, joined
 from t0x.runtime.mesh import make_layout
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.loader import row_shape
@@ -97,13 +98,27 @@ def assert_near(found, expected, tolerance):
     assert all(error < tolerance for error in jax.tree.leaves(errors)), errors
 
 
+def cpus_gradient(model, **settings):
+    """The plain one, which the other files check against hand-worked cases, PyTorch and T5X."""
+    layout = make_layout(devices=jax.devices("cpu")[:1])
+    params = jax.device_put(jax.device_get(model.params), layout.sharding())
+    with jax.default_device(jax.devices("cpu")[0]):
+        on_cpu = dataclasses.replace(model, params=params, layout=layout)
+        return gradient(on_cpu, dtype="float32", attention="plain", **settings)
+
+
 @pytest.fixture(scope="module")
 def on_the_cpu(t5):
-    """The plain gradient, which the other files check against hand-worked cases and T5X."""
-    layout = make_layout(devices=jax.devices("cpu")[:1])
-    params = jax.device_put(jax.device_get(t5.params), layout.sharding())
-    with jax.default_device(jax.devices("cpu")[0]):
-        return gradient(dataclasses.replace(t5, params=params, layout=layout), dtype="float32", attention="plain")
+    return cpus_gradient(t5)
+
+
+@pytest.mark.parametrize("adapter", [t0x.LoRA(), t0x.IA3()], ids=["LoRA", "IA3"])
+def test_an_adapters_gradient_in_bfloat16_is_the_cpus(t5, adapter):
+    model = dataclasses.replace(t5, adapter=adapter)
+    moved = jax.tree.map(lambda x: x + 0.01, fresh_adapter(model.network(), jax.random.key(0)))
+    model = dataclasses.replace(model, params=joined(t5.params, moved))
+    found = gradient(model, adapter=adapter, dtype="bfloat16")
+    assert_near(found, cpus_gradient(model, adapter=adapter), 3 * TOLERANCES["bfloat16"])
 
 
 @pytest.mark.parametrize(("dtype", "attention"), WAYS)
@@ -120,7 +135,13 @@ def test_a_decoders_fused_gradient_is_the_plain_one(tmp_path):
     assert_near(*(gradient(model, dtype="float32", attention=kind) for kind in ("fused", "plain")), 1e-4)
 
 
-def test_steps_are_adafactors_on_each_batchs_own_gradient():
+def accumulating(learning_rate):
+    """Its state is set to zeros again and again, which a GPU's compiler must not take for one array."""
+    return optax.MultiSteps(optax.adamw(learning_rate, eps=1e-3), 2).gradient_transformation()
+
+
+@pytest.mark.parametrize(("optimizer", "reference"), [(t0x.Adafactor(), optax.adafactor), (accumulating, accumulating)])
+def test_steps_are_the_optimizers_on_each_batchs_own_gradient(optimizer, reference):
     """Many weights of one shape, wide enough for their moments to be factored.
 
     They are fresh: where attention is saturated, Adafactor blows rounding errors up into whole steps.
@@ -128,23 +149,23 @@ def test_steps_are_adafactors_on_each_batchs_own_gradient():
     config = dataclasses.replace(TINY, emb_dim=128, head_dim=64, mlp_dim=256)
     model = Model("fresh", config, fresh_weights(T5(config)))
     settings = TrainSettings(
-        model_dir="", batch_size=2, microbatch_size=1, dtype="float32", dropout_rate=0, z_loss=0,
+        model_dir="", batch_size=2, microbatch_size=1, dtype="float32", dropout_rate=0, z_loss=0, optimizer=optimizer,
         task_feature_lengths={"inputs": 32, "targets": 8},
     )  # fmt: skip
-    generator, adafactor = np.random.default_rng(0), optax.adafactor(0.01)
+    generator, plain = np.random.default_rng(0), reference(0.01)
 
     @jax.jit
     def plain_step(params, state, batches):
         def loss(params):
             return sum(loss_of(params, T5(model.config), batch) for batch in batches)
 
-        updates, state = adafactor.update(gradients := jax.grad(loss)(params), state, params)
+        updates, state = plain.update(gradients := jax.grad(loss)(params), state, params)
         return optax.apply_updates(params, updates), state, optax.tree.norm(gradients)
 
     start = jax.tree.map(np.array, model.params)
     trainer = Trainer(dataclasses.replace(model, params=jax.tree.map(jax.numpy.array, start)), settings)
-    params, state = start, adafactor.init(start)
-    for step in (1, 2, 3):
+    params, state = start, plain.init(start)
+    for step in (1, 2, 3, 4):
         rows = [[Example(random_tokens(generator, 32, 20), random_tokens(generator, 8, 4))] for _ in range(2)]
         batches = split_batch(rows, row_shape(model, settings), settings)
         params, state, norm = plain_step(params, state, batches)
