@@ -15,7 +15,7 @@ from t0x.tasks.questions import Invalid, Question, ask
 from t0x.tasks.splits import Source, TaskRows, require_tasks
 from t0x.tasks.task import Task, as_text
 from t0x.tokens.encoding import Encoding
-from t0x.training.pipeline.checking import check_rows
+from t0x.training.pipeline.checking import check_examples
 from t0x.training.pipeline.mixing import Visit, fitted, visit
 
 _TEXT, _TEXTS = tf.TensorSpec([], tf.string), tf.TensorSpec([None], tf.string)
@@ -66,7 +66,7 @@ class PromptSource(seqio.DataSource):
         )
         encoding, epochs = self.encoding, itertools.count() if shuffle else itertools.repeat(0)
         if self.task.is_strict:  # TensorFlow would bury an error that came later.
-            check_rows([part], encoding)
+            check_examples([part], encoding)
 
         def examples() -> Iterator[dict[str, Any]]:
             return self._examples(part, positions, next(epochs), (seed or 0) if shuffle else 0, shuffle, encoding)

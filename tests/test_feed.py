@@ -46,6 +46,12 @@ def drawn(model, count, with_choices=False, **macros):
         ({"text": "这个水壶漏水。"}, {}, "cannot read most"),
         ({"other": "好评"}, {"answer_choices": "差评 ||| {{ other }}"}, "same tokens"),
         ({"label": 2}, {}, "out of range"),
+        ({"text": "这个水壶漏水。 " * 200 + "kettle " * 900}, {}, "cannot read most"),
+        (
+            {"other": "long"},
+            {"jinja": "{{ text }}{{ ' a b' * 200 if other[0] == 'l' else '' }} ||| bad"},
+            "however short",
+        ),
     ],
 )
 @pytest.mark.parametrize("split", ["train", "validation"])

@@ -77,9 +77,10 @@ def leaks(trained: list[Dataset], evaluated: list[Task]) -> list[str]:
 
 def sample_rows(settings: TrainSettings, source: Source, model: Model) -> RowSample:
     """Of the data at hand. Raises for what training would refuse."""
-    feed = open_feed(settings.model_copy(update={"skip_missing": True}), source)
+    # However long the run is, the plan checks only as many rows as a short one would.
+    feed = open_feed(settings.model_copy(update={"skip_missing": True, "train_steps_relative": 1}), source)
     model, with_choices = feed.taught(model), settings.objective_used.needs_choices
-    notes = feed.check(model, with_choices, quick=True)
+    notes = feed.check(model, with_choices)
     packer = Packer(feed.streams(model, with_choices)[0], row_shape(model, settings), pack=settings.pack)
     examples = [example for _ in range(SAMPLED_ROWS) for example in packer.next_row()]
     tokens, flops = sum(example.token_count for example in examples), training_flops(model.network(), examples)

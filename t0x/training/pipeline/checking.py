@@ -5,36 +5,54 @@ from collections.abc import Iterator, Sequence
 
 from tqdm.auto import tqdm
 
-from t0x.prompts.template import Prompt
+from t0x.prompts.template import Prompt, RenderError
 from t0x.settings import FeatureLengths
 from t0x.tasks.splits import TaskRows
 from t0x.tasks.task import Direction
 from t0x.tokens.encoding import Encoding
 from t0x.training.pipeline.mixing import fitted, visit
 
-# A user's rows are all checked, unless they far outnumber the run's examples. The catalog's only inform the notes.
-_OWN_PROMPTS, _LEAST_OWN_ROWS = 50_000, 1000
-_CATALOG_PROMPTS, _LEAST_CATALOG_ROWS = 500, 2
+OWN_PROMPTS = 50_000  # All of a user's rows are checked, unless they far outnumber a run's examples and this.
+
+_LEAST_OWN_ROWS = 200
+_CATALOG_PROMPTS, _LEAST_CATALOG_ROWS = 500, 2  # These only inform the notes.
+_FEW_CHARACTERS = 3
 
 
-def check_rows(parts: Sequence[TaskRows], encoding: Encoding | None, examples: int = 0) -> dict[str, Counter[str]]:
+def check_examples(
+    parts: Sequence[TaskRows], encoding: Encoding | None, own_prompts: int = OWN_PROMPTS
+) -> dict[str, Counter[str]]:
     """Raises for a user's row that evaluation would refuse. Counts, by dataset and split, what is cut or lost.
 
-    `examples` is about how many the run will train on.
+    `own_prompts` is how many to check of all the user's tasks together.
     """
     own = sum(part.task.is_strict for part in parts)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for part in parts:
         if part.task.is_strict:
-            most = max(_LEAST_OWN_ROWS, max(_OWN_PROMPTS, examples) // own)
+            most = max(_LEAST_OWN_ROWS, own_prompts // own)
         else:
             most = max(_LEAST_CATALOG_ROWS, _CATALOG_PROMPTS // (len(parts) - own))
         for index in tqdm(part.rows.spread(most), f"Checking {part.task.name}", unit="row", leave=False, delay=5):
             if (found := visit(part, index, 0, shuffle=False)) and encoding:
-                prompt = fitted(part, found, encoding)
+                is_long = _is_only_too_long(found.prompt, part.task.direction, encoding)
+                prompt = found.prompt if is_long else fitted(part, found, encoding)
                 losses = _losses(prompt, found.answer, part.task.direction, encoding)
-                counts[f"{part.task.dataset.name} {part.split}"].update(losses)
+                counts[f"{part.task.dataset.name} {part.split}"].update(losses | ({"inputs": 1} if is_long else {}))
     return counts
+
+
+def _is_only_too_long(prompt: Prompt, direction: Direction, encoding: Encoding) -> bool:
+    """Whether shortening is sure to make it usable. Finding where to cut would take ten times as long."""
+    answers = prompt.choices or [prompt.target]
+    if not prompt.cut_to or direction == "flipped" or encoding.fits(prompt.input, answers, direction):
+        return False
+    if encoding.lost_characters(prompt.input) > _FEW_CHARACTERS or encoding.why_unusable(prompt, bool(prompt.choices)):
+        return False
+    try:
+        return bool(shortest := prompt.cut_to(1)) and encoding.fits(shortest or "", answers, direction)
+    except RenderError:
+        return False
 
 
 def _losses(prompt: Prompt, answer: str, direction: Direction, encoding: Encoding) -> dict[str, int]:

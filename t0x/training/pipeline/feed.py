@@ -22,7 +22,7 @@ from t0x.tasks.shuffling import hash_to_int
 from t0x.tasks.splits import Source, TaskRows, open_source, open_tasks, require_tasks
 from t0x.tasks.task import Direction, Task
 from t0x.tokens.tokenizer import AnyVocabulary
-from t0x.training.pipeline.checking import check_rows, notes
+from t0x.training.pipeline.checking import OWN_PROMPTS, check_examples, notes
 from t0x.training.pipeline.examples import Example, ExampleStream
 from t0x.training.pipeline.mixing import MixtureStream, for_choices, has_examples
 from t0x.training.pipeline.prefix_lm import PrefixStream, check_corpus, read_corpus
@@ -52,7 +52,7 @@ class Feed(Protocol):
     def check(self, model: Model, with_choices: bool = False, quick: bool = False) -> list[str]:
         """Raises for rows that are refused, and returns notes on what is cut or lost. `model` needs no weights.
 
-        A user's rows are checked up to as many as the run will meet, unless `quick`, as for a run that is resumed.
+        A user's rows are checked up to as many as the run will meet, or only a few if `quick`, as on resuming.
         """
 
     def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
@@ -174,8 +174,8 @@ class CatalogFeed:
         for task in (part.task for part in self.parts if part.task.is_strict):
             check_metric_names(task.template)
         steps = self.settings.train_steps_relative or (self.settings.train_steps or 0) - model.step
-        met = 0 if quick else steps * self.settings.batch_size
-        counts = check_rows(self._parts(model, with_choices) + validated, model.encoding(self.settings), met)
+        prompts = 0 if quick else max(OWN_PROMPTS, steps * self.settings.batch_size)
+        counts = check_examples(self._parts(model, with_choices) + validated, model.encoding(self.settings), prompts)
         return list(notes(counts, self.settings.task_feature_lengths))
 
     def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
