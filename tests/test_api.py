@@ -138,7 +138,7 @@ def test_evaluating_again_compiles_nothing(kind, tiny_folder, tmp_path):
         expected = work()
     with compilations() as second:
         assert work() == expected
-    assert "jit(run_stage)" in first
+    assert any("DecoderLayer" in name for name in first)
     assert second == []
 
 
@@ -154,7 +154,7 @@ def test_training_again_reuses_the_step_and_forgets_the_last_runs_gin(tiny_folde
         faster = train("faster", "LEARNING_RATE = 0.1")
         gin.finalize()  # As a user's own gin program would, which locks it.
         again = train("again")
-    assert {"jit(add_gradient)", "jit(update)", "jit(run_stage)"} <= set(first)
+    assert {"jit(add_gradient)", "jit(update)", "jit(T5DecoderLayer)"} <= set(first)
     assert later == []
     assert again.to_pandas().loss.tolist() == run.to_pandas().loss.tolist() != faster.to_pandas().loss.tolist()
 
@@ -193,7 +193,7 @@ print(first == second, logging.root.handlers, os.environ.get("T0X_DATA_DIR"))
     environment["PYTHONPATH"] = str(ROOT)
     own = ("Training:",)
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert [line for line in done.stderr.splitlines() if line.strip() and not line.startswith(own)] == []
+    assert [line for line in done.stderr.splitlines() if line.strip() and not line.startswith(own)] == [], done.stderr
     assert done.stdout == "True [] None\n"
 
 

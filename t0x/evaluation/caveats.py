@@ -8,6 +8,8 @@ from t0x.evaluation.metrics import not_computed
 from t0x.evaluation.suite import Suite
 from t0x.tasks.catalog import Role
 
+_MOST_NAMED = 5
+
 
 def caveats(suite: Suite, tasks: Sequence[TaskResult], trained_on: Sequence[str], measured: Set[str]) -> Iterator[str]:
     """`measured` has the names of the metrics that gave a number."""
@@ -38,7 +40,8 @@ def caveats(suite: Suite, tasks: Sequence[TaskResult], trained_on: Sequence[str]
     if invalid := sum(task.invalid for task in tasks):
         yield f"{invalid:,} invalid rows count as wrong; `invalid_rows` in results.json gives the causes."
     if lost := sum(task.lost_characters for task in tasks):
-        names = ", ".join(dict.fromkeys(task.dataset for task in tasks if task.lost_characters))
+        affected = dict.fromkeys(task.dataset for task in tasks if task.lost_characters)
+        names = ", ".join(affected) if len(affected) <= _MOST_NAMED else f"{len(affected)} datasets"
         yield f"{lost:,} characters of {names} are not in the model's vocabulary, and were lost."
     if unfinished := sum(task.unfinished for task in tasks):
         yield f"{unfinished:,} answers reached TASK_FEATURE_LENGTHS['targets'] before they ended."
