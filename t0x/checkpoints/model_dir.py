@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -104,7 +105,7 @@ def damaged_checkpoint(directory: epath.Path, step: int, error: Exception, place
     good = next((earlier for earlier in reversed(saved_steps(directory)) if earlier < step and is_good(earlier)), None)
     advice = f"The last good step is {good}: load that, or move the later ones away to resume from it."
     return T0xError(
-        f"The checkpoint {directory / CHECKPOINTS / str(step)} is damaged ({cause_of(error)[:200]}). "
+        f"The checkpoint {directory / CHECKPOINTS / str(step)} is damaged ({textwrap.shorten(cause_of(error), 200)}). "
         + ("No earlier step is good." if good is None else advice)
     )
 

@@ -1,5 +1,7 @@
 """Reading an Orbax checkpoint, whatever devices wrote it."""
 
+import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,7 @@ from t0x.runtime.paths import absolute
 
 def stored_shapes(path: epath.Path) -> dict[str, Any]:
     """Something with a shape and a dtype, for each path in the checkpoint."""
+    _hide_abandoned_reads()
     return dict(traverse_util.flatten_dict(ocp.PyTreeCheckpointHandler().metadata(absolute(path)).tree, sep="/"))
 
 
@@ -33,3 +36,16 @@ def restore(
     with ocp.PyTreeCheckpointer() as checkpointer:
         tree = checkpointer.restore(absolute(path), ocp.args.PyTreeRestore(nested, nested, partial_restore=True))
     return dict(traverse_util.flatten_dict(tree, sep="/"))
+
+
+@functools.cache
+def _hide_abandoned_reads() -> None:
+    """When a read fails, Orbax raises and closes its event loop. Each read still under way prints a traceback."""
+    show = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        error = unraisable.exc_value
+        if not (isinstance(error, RuntimeError) and error.args == ("Event loop is closed",)):
+            show(unraisable)
+
+    sys.unraisablehook = hook
