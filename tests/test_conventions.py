@@ -17,7 +17,7 @@ from t0x.checkpoints.loading import read_model
 from t0x.prompts.template import Prompt
 from t0x.settings import Settings
 from t0x.tokens.conventions import Conventions
-from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
+from t0x.tokens.vocabulary import Vocabulary, parse_sentencepiece, t5_vocabulary_file
 from tests import slow_causal
 from tests.support import ROOT, SAMPLE, TINY_RUN, write_huggingface
 from tests.transformers_answers import ADDED_TOKENS, CHAT, FLAN, NEW_TOKENS, ROWS, T5
@@ -79,6 +79,26 @@ def test_stock_tokens_are_sentencepieces_whichever_files_hold_them(tmp_path, fil
     assert isinstance(own, Vocabulary)
     assert list(map(own.encode, texts)) == list(map(stock.encode, texts))
     assert [own.decode(stock.encode(text)) for text in texts] == [stock.decode(stock.encode(text)) for text in texts]
+
+
+def test_sentinels_that_are_ordinary_pieces_stay_sentinels(tmp_path):
+    """As in mT5."""
+    folder, spec = t5_folder(tmp_path / "t5"), json.loads(hub_file(T5, "tokenizer.json").read_text())
+    proto = parse_sentencepiece(hub_file(T5, "spiece.model").read_bytes())
+    for entry in spec["model"]["vocab"][-100:]:
+        entry[0] = proto.pieces.add(piece=f"▁{entry[0]}", type=proto.SentencePiece.USER_DEFINED).piece
+    write_json(folder / "tokenizer.json", spec | {"added_tokens": spec["added_tokens"][:3]})
+    (folder / "spiece.model").write_bytes(proto.SerializeToString())
+    assert outline(folder).vocabulary.encode("A<extra_id_1>B") == (71, 32098, 272)
+
+
+def test_a_bpe_sentencepiece_model_is_exported_as_it_is(tiny, tmp_path):
+    proto = parse_sentencepiece(tiny.vocabulary.model)
+    proto.trainer_spec.model_type = proto.trainer_spec.BPE
+    source = write_huggingface(
+        dataclasses.replace(tiny, vocabulary=Vocabulary(proto.SerializeToString())), tmp_path / "t5"
+    )
+    assert outline(t0x.convert(source, tmp_path / "hf", "hf")).vocabulary.model == proto.SerializeToString()
 
 
 def test_tokens_added_beside_a_sentencepiece_model_are_used(tmp_path):

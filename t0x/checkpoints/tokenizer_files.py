@@ -9,6 +9,7 @@ from etils import epath
 
 from t0x.checkpoints.hub_files import ModelFiles
 from t0x.errors import T0xError, first_line
+from t0x.prompts.flipping import SENTINELS
 from t0x.tokens import unigram
 from t0x.tokens.conventions import Conventions
 from t0x.tokens.tokenizer import AnyVocabulary, Tokenizer
@@ -93,6 +94,10 @@ def write_tokenizer(vocabulary: AnyVocabulary, conventions: Conventions, folder:
     content = vocabulary.model
     if isinstance(vocabulary, Vocabulary):
         (folder / Vocabulary.FILE).write_bytes(content)
+        if not unigram.is_unigram(vocabulary):  # It has no form as a tokenizer.json that t0x can write.
+            own = {"tokenizer_class": "T5Tokenizer", "extra_ids": 0 if vocabulary.holds_sentinels else SENTINELS}
+            (folder / _CONFIG).write_text(json.dumps(own | {"add_eos_token": conventions.input_eos}, indent=2) + "\n")
+            return
         content = json.dumps(unigram.as_spec(vocabulary)).encode()
     tokenizer = tokenizers.Tokenizer.from_buffer(content)
     tokens: dict[str, Any] = {"eos_token": tokenizer.id_to_token(vocabulary.eos)}

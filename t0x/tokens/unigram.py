@@ -24,10 +24,12 @@ def as_sentencepiece(spec: Spec, beside: Vocabulary | None) -> Vocabulary | None
     model, steps = spec["model"], list(_steps(spec.get("normalizer"), "normalizers"))
     if not isinstance(model["vocab"], list):
         return None
-    pieces = [(piece, score) for piece, score in model["vocab"] if piece not in _SENTINELS]
+    pieces = [(piece, score) for piece, score in model["vocab"] if piece.removeprefix("▁") not in _SENTINELS]
     texts = [piece for piece, _ in pieces]
     sentinels = {text: len(pieces) + number for number, text in enumerate(reversed(SENTINEL_TEXTS))}
     added = {token["content"]: token["id"] for token in spec["added_tokens"] if token["content"] not in _FIRST_PIECES}
+    if not added and beside and beside.holds_sentinels:  # As mT5's does, whose sentinels are ordinary pieces.
+        added = sentinels
     splitters = list(_steps(spec.get("pre_tokenizer"), "pretokenizers"))
     if added != sentinels or not all(map(_only_tidies_spaces, steps)) or not _marks_every_word(splitters):
         return None
@@ -47,11 +49,16 @@ def as_sentencepiece(spec: Spec, beside: Vocabulary | None) -> Vocabulary | None
     return Vocabulary(proto.SerializeToString())
 
 
+def is_unigram(vocabulary: Vocabulary) -> bool:
+    spec = parse_sentencepiece(vocabulary.model).trainer_spec
+    return bool(spec.model_type == spec.UNIGRAM)
+
+
 def as_spec(vocabulary: Vocabulary) -> Spec:
     """What `transformers` makes of a T5's SentencePiece model, but for the EOS."""
     proto = parse_sentencepiece(vocabulary.model)
-    if proto.trainer_spec.model_type != proto.trainer_spec.UNIGRAM:
-        raise T0xError("transformers reads a T5's SentencePiece model only if it is a unigram model; this one is not.")
+    if not is_unigram(vocabulary):
+        raise T0xError("Tokens can be added only to a unigram SentencePiece model. Save it as a tokenizer.json.")
     own = proto.pieces[: vocabulary.pieces]
     pieces = [(piece.piece, piece.score) for piece in own] + [(text, 0.0) for text in reversed(SENTINEL_TEXTS)]
     tokenizer = tokenizers.Tokenizer(
