@@ -15,6 +15,7 @@ from t0x.training.step import Trainer
 
 class T0x:
     def __init__(self, name, dtype):
+        t0x.keep_freed_memory()  # As the commands do.
         self.name, self.dtype, self.compile_seconds = name, dtype, 0.0
 
     @functools.cached_property
