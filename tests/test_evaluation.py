@@ -175,6 +175,22 @@ def test_mistakes_get_a_message_before_any_model_loads(run, flags, message):
     assert message in errors
 
 
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"dtype": "float32"}, "no use for dtype"), ({"method": "channel", "input_eos": False}, "always ends a T5's")],
+)
+def test_a_check_refuses_settings_that_it_would_ignore(settings, message):
+    with pytest.raises(t0x.T0xError, match=message):
+        t0x.check_prompts("sciq", data_dir=SAMPLE, **settings)
+
+
+def test_repeated_flags_add_up(run, tiny_folder):
+    flags = ["--tasks=sciq", "--tasks", ONE_TASK, "--metrics=f1", "--metrics=bleu", "--limit=1", "--limit=1"]
+    header, _, *lines = run("eval", "--model", tiny_folder, "--data_dir", SAMPLE, *flags)[1].splitlines()
+    assert {"f1", "bleu"} <= set(header.split())
+    assert [line.split()[0] for line in lines[:2]] == ["sciq", "super_glue/copa"]
+
+
 def test_a_text_label_is_matched_where_the_templates_count_from_one(scorer, tmp_path):
     row = {"sentence": "The cat sat on the _.", "option1": "mat", "option2": "sun"}
     write_rows(tmp_path, "winogrande/winogrande_xl", "validation", [row | {"answer": text} for text in ("sun", "mat")])

@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from t0x.errors import T0xError
 from t0x.evaluation.examples import Skipped, examples_of
-from t0x.evaluation.queries import is_truncated, query_for
+from t0x.evaluation.queries import check_conventions, is_truncated, query_for
 from t0x.evaluation.settings import FOR_SAVING, FOR_SCORING, EvalSettings
 from t0x.evaluation.suite import SuiteTask, open_suite
 from t0x.tasks.questions import Invalid
@@ -86,6 +86,7 @@ def check_prompts(tasks: str | None = None, model: str | None = None, **settings
     encoding_for, direction = tokens_of(checked)
     suite = open_suite(checked, direction=direction)
     encoding = encoding_for(suite.settings)
+    check_conventions(suite.settings, encoding)
     return Checks([check_template(task, encoding, suite.settings) for task in suite.tasks], suite.left_out)
 
 

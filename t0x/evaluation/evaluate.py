@@ -14,7 +14,7 @@ from t0x.checkpoints.loading import layout_of, read_model
 from t0x.errors import T0xError
 from t0x.evaluation.cache import OutputCache
 from t0x.evaluation.pipeline import evaluate_suite, recorded_settings
-from t0x.evaluation.queries import check_rows
+from t0x.evaluation.queries import check_conventions, check_rows
 from t0x.evaluation.results import Results
 from t0x.evaluation.results_dir import refuse_inputs, require_replaceable
 from t0x.evaluation.settings import FOR_LOADING, EvalSettings
@@ -73,14 +73,14 @@ def run_evaluation(
             check_rows(open_tasks(settings), None)  # A fault in the tasks is named first, and needs no model.
             raise
         suite = open_tasks(settings, direction=outline.conventions.direction)
-        check_rows(suite, outline.encoding(suite.settings))
-    recorded = recorded_settings(suite, outline, dtype)
-    if settings.input_eos is False and recorded["input_eos"]:
-        raise T0xError(f"The method {recorded['method']} always ends a T5's inputs with EOS, but INPUT_EOS is False.")
+        encoding = outline.encoding(suite.settings)
+        check_conventions(suite.settings, encoding)
+        check_rows(suite, encoding)
     with contextlib.ExitStack() as stack:
         if directory and hosts.is_leader():
             refuse_inputs(directory, [settings.data, *(entry.get("data") for entry in settings.own_datasets.values())])
             stack.enter_context(claimed(directory))
+            recorded = recorded_settings(suite, outline, dtype)
             require_replaceable(directory, recorded, {"tasks": suite.fingerprint}, overwrite=settings.overwrite)
         model = loaded or read_model(settings.model, settings, layout, kernel_dtype=dtype)
         scorer = model if isinstance(model, Scorer) else Scorer(model, dtype, settings.batch_tokens, settings.attention)

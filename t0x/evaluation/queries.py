@@ -6,6 +6,7 @@ from typing import NamedTuple
 from t0x.errors import T0xError
 from t0x.evaluation.examples import EvalExample, Skipped, examples_of
 from t0x.evaluation.methods.base import Query
+from t0x.evaluation.settings import EvalSettings
 from t0x.evaluation.suite import Suite
 from t0x.tasks.questions import Invalid
 from t0x.tokens.encoding import Encoding
@@ -31,6 +32,11 @@ def query_for(example: EvalExample, encoding: Encoding) -> Query:
     if not isinstance(query, Query) or len(query.pairs) < (1 if query.max_tokens else max(1, len(example.choices))):
         raise T0xError(f"The method {method.name} must return a t0x.Query with a pair for each choice.")
     return query
+
+
+def check_conventions(settings: EvalSettings, encoding: Encoding) -> None:
+    if settings.input_eos is False and settings.method.conventions(encoding)["input_eos"]:
+        raise T0xError(f"The method {settings.method.name} always ends a T5's inputs with EOS, but INPUT_EOS is False.")
 
 
 def check_rows(suite: Suite, encoding: Encoding | None) -> None:
