@@ -10,10 +10,11 @@ from t0x.tasks.mixtures import split_names
 from t0x.tasks.rates import Entry
 from t0x.tasks.splits import Source, open_tasks
 from t0x.tasks.task import Task
-from t0x.training.pipeline.feed import mixing_of, mixture_entries, open_feed
+from t0x.training.pipeline.feed import open_feed
 from t0x.training.pipeline.flops import training_flops
 from t0x.training.pipeline.loader import row_shape
 from t0x.training.pipeline.packing import Packer
+from t0x.training.pipeline.task_feed import mixing_of, mixture_entries
 from t0x.training.settings import TrainSettings
 from t0x.training.validation import evaluations
 
