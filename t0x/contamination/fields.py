@@ -1,11 +1,12 @@
 """The evaluation side: which texts of each row are looked for."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from t0x.errors import T0xError
 from t0x.prompts.template import Row, field_name
+from t0x.prompts.text import strings_in
 from t0x.tasks.splits import TaskRows
 
 _APART = ("premise", "hypothesis")
@@ -63,7 +64,9 @@ def examples_of(parts: Sequence[TaskRows], limit: int | None) -> list[Example]:
                 raise T0xError(f"Row {index} of {dataset} {split} lacks the field {error}.") from error
             except (TypeError, AttributeError) as error:
                 raise T0xError(f"Row {index} of {dataset} {split} has a field that is not text.") from error
-            examples += [Example(dataset, split, field, index, list(_strings(held))) for field, held in fields.items()]
+            examples += [
+                Example(dataset, split, field, index, list(strings_in(held))) for field, held in fields.items()
+            ]
     return examples
 
 
@@ -74,12 +77,4 @@ def _fields(dataset: str, row: Row, read_by_templates: set[str]) -> dict[str, An
         return {field: row[field] for field in _APART}
     # The fields that no template reads hold ids, sources and annotators' notes.
     read = [value for name, value in row.items() if field_name(name) in read_by_templates]
-    return {"all": read if any(_strings(read)) else row}
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
+    return {"all": read if any(strings_in(read)) else row}
