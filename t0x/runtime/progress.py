@@ -1,0 +1,72 @@
+"""How far a job has come: a bar on a terminal or in a notebook, and plain lines in a file or a pipe."""
+
+import sys
+import time
+from typing import Any, Self
+
+from tqdm.auto import tqdm
+
+from t0x.runtime import hosts
+
+# Between lines. The wait grows with the job's age, so that a day's log stays short.
+_SHORTEST_WAIT, _LONGEST_WAIT, _SHARE_OF_AGE = 10.0, 300.0, 0.1
+
+
+def is_interactive() -> bool:
+    """Whether standard error can redraw a line. A notebook's can, though it is no terminal."""
+    return sys.stderr is not None and (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel"))
+
+
+class Progress:
+    """A context manager. Only the first host shows it.
+
+    With `leave`, its last state stays on show. Nothing is shown for the first `delay` seconds.
+    """
+
+    def __init__(
+        self,
+        description: str,
+        total: int | None,
+        unit: str,
+        *,
+        initial: int = 0,
+        leave: bool = False,
+        delay: float = 0,
+        hidden: bool = False,
+    ) -> None:
+        self.n, self.note = initial, ""  # The note follows the figures.
+        self._description, self._total, self._unit, self._initial = description, total, unit, initial
+        self._leave, self._is_hidden = leave, hidden or sys.stderr is None or not hosts.is_leader()
+        self._started, self._printed = time.monotonic(), initial
+        self._due = self._started + max(delay, _SHORTEST_WAIT)
+        self._bar = None
+        if is_interactive() and not self._is_hidden:
+            self._bar = tqdm(None, description, total, leave, unit=unit, initial=initial, delay=delay, mininterval=1)
+
+    def update(self, count: int = 1) -> None:
+        self.n += count
+        if self._bar is not None:
+            self._bar.set_postfix_str(self.note, refresh=False)
+            self._bar.update(count)
+        elif time.monotonic() >= self._due:
+            self._print()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        elif self.n != self._printed and (self._leave or self._printed != self._initial):
+            self._print()
+
+    def _print(self) -> None:
+        age = time.monotonic() - self._started
+        self._due = self._started + age + min(max(_SHORTEST_WAIT, _SHARE_OF_AGE * age), _LONGEST_WAIT)
+        self._printed, done = self.n, self.n - self._initial
+        count = f"{self.n:,} of {self._total:,}" if self._total else f"{self.n:,}"
+        parts = [f"{count} {self._unit}s in {tqdm.format_interval(age)}"]
+        if self._total and done and self.n < self._total:
+            parts.append(f"about {tqdm.format_interval(age / done * (self._total - self.n))} left")
+        if not self._is_hidden:
+            print(f"{self._description}: {', '.join(filter(None, [*parts, self.note]))}", file=sys.stderr, flush=True)
