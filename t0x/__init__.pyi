@@ -49,5 +49,6 @@ from .training.objective import Objective as Objective
 from .training.objective import label_log_probabilities as label_log_probabilities
 from .training.objective import unlikelihood as unlikelihood
 from .training.optimizer import Adafactor as Adafactor
+from .training.schedule import FactorSchedule as FactorSchedule
 
 __version__: str

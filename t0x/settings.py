@@ -52,6 +52,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     chat_template: bool | None = None
     control_tokens: bool = False
     dtype: str | None = None
+    restore_dtype: Literal["bfloat16", "float16"] | None = None
     random_seed: Annotated[int, pydantic.Field(ge=0, lt=2**32), pydantic.BeforeValidator(lambda seed: seed or 0)] = 0
     vocabulary: Location | None = None
     base_model: Location | None = None

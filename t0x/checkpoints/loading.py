@@ -87,6 +87,8 @@ def read_model(
         model = _load(os.path.expanduser(source), settings, placement, with_optimizer, may_add_weights)
     if settings.base_model and not model.base:
         raise T0xError(f"BASE_MODEL names an adapter's base, and {model.name} has no adapter.")
+    if dtype := settings.restore_dtype:
+        model = dataclasses.replace(model, params=jax.tree.map(lambda x: x.astype(dtype).astype(x.dtype), model.params))
     return with_config_settings(model, settings)
 
 
@@ -96,6 +98,20 @@ def with_config_settings(model: Model, settings: Settings) -> Model:
         if field in changes and not hasattr(model.config, field):
             raise T0xError(f"{settings.macro(name)} would change nothing: {model.name} has no such part.")
     return dataclasses.replace(model, config=dataclasses.replace(model.config, **changes))
+
+
+def require_described(model: Model, architecture: Any, settings: Settings, has_weights: bool) -> None:
+    if architecture is None:
+        return
+    wanted = vars(with_config_settings(dataclasses.replace(model, config=architecture), settings).config)
+    differing = [name for name, value in wanted.items() if getattr(model.config, name, None) != value]
+    if not has_weights and "logits_via_embedding" in differing:  # Only the tensors settle that.
+        differing.remove("logits_via_embedding")
+    for name in differing:
+        raise T0xError(
+            f"ARCHITECTURE has {name} = {wanted[name]!r}, but {model.name} has {getattr(model.config, name, None)!r}. "
+            "Set ARCHITECTURE = None to take the checkpoint's own, which MLP_ACTIVATION and MAX_DISTANCE can change."
+        )
 
 
 def as_base(model: Model) -> Base:

@@ -23,11 +23,13 @@ from t0x.models.families import Family, find_family
 from t0x.models.families.t5 import T5
 from t0x.models.model import Model
 from t0x.models.t5_config import T5Config
+from t0x.models.weights import nested
 from t0x.runtime.paths import is_remote
 
 log = logging.getLogger(__name__)
 
 MOMENTS = ("v_row", "v_col", "v")
+_STATE = "state/param_states/"
 _READERS = 8
 _CHUNK = 2048  # Along each axis, so that a host can read its own part of a weight.
 
@@ -58,9 +60,14 @@ def load_t5x(path: epath.Path, family: Family | None, placement: Placement | Non
             return dict(traverse_util.unflatten_dict({name: arrays[pattern.format(name)] for name in shapes}, sep="/"))
 
         state: dict[str, Any] | None = None
-        if with_optimizer and all(f"state/param_states/{name}/v_row" in stored.shapes for name in shapes):
-            state = {moment: read("state/param_states/{}/" + moment) for moment in MOMENTS}
+        if with_optimizer and all(f"{_STATE}{name}/v_row" in stored.shapes for name in shapes):
+            momenta = {name: stored.shapes.get(f"{_STATE}{name}/m") for name in shapes}
+            has_momentum = all(own is not None and own.shape == shapes[name].shape for name, own in momenta.items())
+            state = {moment: read(f"{_STATE}{{}}/{moment}") for moment in (*MOMENTS, *"m" * has_momentum)}
             state["count"] = np.int32(model.step)
+        elif with_optimizer and (names := [name for name in stored.shapes if name.startswith(_STATE)]):  # Optax's.
+            arrays = stored.read(names, placement.of(model))
+            state = nested({name.removeprefix(_STATE): array for name, array in arrays.items()})
         return dataclasses.replace(model, params=read("target/{}"), optimizer_state=state)
     except KeyError as error:
         raise T0xError(f"{path} is not a T5X checkpoint of a T5 with unscanned layers: it lacks {error}.") from error

@@ -55,7 +55,7 @@ def run_training(settings: TrainSettings, gin_config: str) -> TrainingSummary:
         resumed_at = step_to_resume(directory, settings, feed.description)
         _require_agreement(resumed_at, describe_run(settings, feed.description, 0))
         outline, first_step = _read_start(settings, feed, directory, resumed_at, None)
-        final_step = last_step(settings, first_step)
+        final_step = last_step(settings, first_step, resumed_at)
         choose_strategy(outline, settings)  # Refuses what does not suit the network, such as a pattern.
         validator.check(outline)
         for note in (
@@ -149,7 +149,8 @@ class _Loop:
     def run(self, final_step: int, told_to_stop: threading.Event) -> int:
         """Returns the step that it reached."""
         step = self.start.step
-        if self._is_due(step, self.settings.eval_period, final_step):
+        may_evaluate = self.settings.eval_before_training or step > self.first_step
+        if may_evaluate and self._is_due(step, self.settings.eval_period, final_step):
             self._validate(step)
         first_profiled = min(step + 2, final_step)  # The first step mostly compiles.
         progress = {"initial": step - self.first_step, "total": final_step - self.first_step}
@@ -168,7 +169,8 @@ class _Loop:
                 self.log.write("metrics", step, figures)
                 bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
                 bar.update()
-                if is_saved := is_last or self._is_due(step, self.settings.checkpoint_period, final_step):
+                is_named = step in (final_step, *self.settings.checkpoint_steps)
+                if is_saved := is_last or is_named or self._is_due(step, self.settings.checkpoint_period, final_step):
                     self._save(step)
                 if is_last:
                     told_to_stop.set()
@@ -188,7 +190,7 @@ class _Loop:
         loaded = time.perf_counter()
         self._trainer.compile(batch.microbatches)
         compile_seconds = time.perf_counter() - loaded
-        rate = self.settings.rate_at(step - self.first_step - 1)
+        rate = self.settings.rate_at(step - self.first_step - 1, self.first_step)
         means, gradient_norm, has_finite_weights = self._trainer.step(batch.microbatches, step, rate or 0.0)
         if not math.isfinite(sum(means.values()) + gradient_norm):
             raise _diverged(

@@ -1,11 +1,15 @@
 """Optimizers: Adafactor as T5X runs it, and any of Optax's."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+import jax
+import jax.numpy as jnp
 import optax
+from jax import Array
 
 from t0x.errors import T0xError, first_line
 from t0x.models.module import Params
@@ -20,39 +24,83 @@ class Optimizer(Protocol):
     def update(self, params: Params, state: Any, gradients: Params, learning_rate: Any) -> tuple[Params, Any]: ...
 
 
+_ABOVE_ZERO = ("clipping_threshold", "global_norm_clip_threshold", "max_parameter_scale")
+_FROM_ZERO = ("step_offset", "min_dim_size_to_factor", "epsilon1", "epsilon2")
+
+
 @dataclass(frozen=True)
 class Adafactor:
-    """The default optimizer, with T5X's defaults: no momentum, and updates clipped and scaled by each weight's size."""
+    """The default optimizer, with T5X's options and defaults: no momentum, and updates scaled by each weight's size.
+
+    The second moments decay by `1 - (count + 1 - step_offset) ** -decay_rate`, where the count goes on from a
+    checkpoint's. `epsilon1` is added to squared gradients, and `epsilon2` is the least size that a weight counts as.
+    `beta1` adds momentum. `weight_decay_rate` is the share of a weight that each step takes off, whatever the
+    learning rate, unless `weight_decay_rate_lr_exponent` multiplies it by that power of the rate.
+    """
 
     decay_rate: float = 0.8
     multiply_by_parameter_scale: bool = True
     clipping_threshold: float | None = 1.0
     global_norm_clip_threshold: float | None = None
+    step_offset: int = 0
+    factored: bool = True
+    min_dim_size_to_factor: int = 128
+    epsilon1: float = 1e-30
+    epsilon2: float = 1e-3
+    max_parameter_scale: float | None = None
+    beta1: float | None = None
+    weight_decay_rate: float | None = None
+    weight_decay_rate_lr_exponent: float | None = None
 
     def __post_init__(self) -> None:
-        for name, most in {"decay_rate": 1, "clipping_threshold": None, "global_norm_clip_threshold": None}.items():
+        def require(name: str, what: str, holds: Callable[[float], bool], may_be_none: bool = False) -> None:
             value = getattr(self, name)
-            if (most or value is not None) and not (isinstance(value, int | float) and 0 < value <= (most or value)):
-                raise T0xError(f"Adafactor's {name} must be above 0{' and at most 1' * bool(most)}, not {value!r}.")
+            if not (holds(value) if isinstance(value, int | float) else may_be_none and value is None):
+                raise T0xError(f"Adafactor's {name} must be {what}, not {value!r}.")
+
+        require("decay_rate", "above 0 and at most 1", lambda value: 0 < value <= 1)
+        require("weight_decay_rate_lr_exponent", "a number", math.isfinite, may_be_none=True)
+        for name in _ABOVE_ZERO:
+            require(name, "above 0", lambda value: value > 0, may_be_none=True)
+        for name in _FROM_ZERO:
+            require(name, "at least 0", lambda value: value >= 0)
+        for name in ("beta1", "weight_decay_rate"):
+            require(name, "from 0 to 1", lambda value: 0 <= value <= 1, may_be_none=True)
+        for name in ("factored", "multiply_by_parameter_scale"):
+            require(name, "True or False", lambda value: value in (0, 1))
 
     def init(self, params: Params) -> dict[str, Any]:
-        """`count`, and the second moments `v_row`, `v_col` and `v`, as a T5X checkpoint has them."""
-        return dict(self._transformation().init(params)[0]._asdict())
+        """`count`, the second moments `v_row`, `v_col` and `v`, and any momentum `m`, as a T5X checkpoint has them."""
+        momentum = {} if self.beta1 is None else {"m": optax.tree.zeros_like(params)}
+        return dict(self._factored_rms().init(params)._asdict()) | momentum
 
     def update(self, params: Params, state: Any, gradients: Params, learning_rate: Any) -> tuple[Params, Any]:
         if self.global_norm_clip_threshold:
             clip = optax.clip_by_global_norm(self.global_norm_clip_threshold)
             gradients, _ = clip.update(gradients, optax.EmptyState())
-        transformation = self._transformation()
-        _, *stateless = transformation.init(params)
-        updates, (factored, *_) = transformation.update(gradients, (optax.FactoredState(**state), *stateless), params)
-        return optax.tree.add_scale(params, learning_rate, updates), factored._asdict()
+        moments = optax.FactoredState(*(state[name] for name in optax.FactoredState._fields))
+        updates, moments = self._factored_rms().update(gradients, moments, params)
+        if self.clipping_threshold:
+            updates, _ = optax.clip_by_block_rms(self.clipping_threshold).update(updates, optax.EmptyState())
+        if self.multiply_by_parameter_scale:
+            updates = jax.tree.map(lambda update, weight: update * self._scale(weight), updates, params)
+        if self.weight_decay_rate_lr_exponent:
+            decay = (self.weight_decay_rate or 1.0) * learning_rate**self.weight_decay_rate_lr_exponent
+            params = optax.tree.scale(1 - decay, params)
+        elif self.weight_decay_rate:
+            params = optax.tree.scale(1 - self.weight_decay_rate, params)
+        if self.beta1 is None:
+            return optax.tree.add_scale(params, learning_rate, optax.tree.scale(-1, updates)), moments._asdict()
+        momentum = optax.tree.update_moment(optax.tree.scale(learning_rate, updates), state["m"], self.beta1, 1)
+        return optax.tree.sub(params, momentum), moments._asdict() | {"m": momentum}
 
-    def _transformation(self) -> Any:
-        return optax.adafactor(
-            decay_rate=self.decay_rate,
-            multiply_by_parameter_scale=self.multiply_by_parameter_scale,
-            clipping_threshold=self.clipping_threshold,
+    def _scale(self, weight: Array) -> Array:
+        scale = optax.safe_root_mean_squares(weight, self.epsilon2)
+        return scale if self.max_parameter_scale is None else jnp.minimum(scale, self.max_parameter_scale)
+
+    def _factored_rms(self) -> Any:
+        return optax.scale_by_factored_rms(
+            self.factored, self.decay_rate, self.step_offset, self.min_dim_size_to_factor, self.epsilon1
         )
 
 

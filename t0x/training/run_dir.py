@@ -23,6 +23,7 @@ from t0x.checkpoints.model_dir import (
 )
 from t0x.checkpoints.optimizer_state import stored_state
 from t0x.checkpoints.placement import Placement
+from t0x.describing import described
 from t0x.errors import T0xError, first_line
 from t0x.models.module import Params
 from t0x.runtime import hosts
@@ -31,6 +32,7 @@ from t0x.runtime.paths import absolute
 from t0x.tokens.conventions import Conventions
 from t0x.tokens.tokenizer import Tokenizer
 from t0x.tokens.vocabulary import Vocabulary
+from t0x.training.optimizer import Adafactor
 from t0x.training.settings import TrainSettings
 
 CONFIG_FILE = "config.gin"
@@ -40,7 +42,8 @@ _FREE_TO_CHANGE = {
     "model_dir", "data_dir", "download_missing", "skip_missing", "train_steps", "train_steps_relative",
     "microbatch_size", "checkpoint_period", "keep_checkpoints", "eval_period", "eval_tasks", "eval_method",
     "eval_metrics", "eval_sample", "final_eval_tasks", "final_eval_sample", "mesh", "logical_axis_rules", "attention",
-    "rematerialize", "scan_layers", "profile_dir", "loggers",
+    "rematerialize", "scan_layers", "profile_dir", "loggers", "relative_to_resumed", "checkpoint_steps",
+    "eval_before_training",
     "data", "templates", "own_datasets", "corpus", "base_model", "mixing_rate",  # Their contents are compared.
     "input_eos", "chat_template",  # They are compared with the run's conventions.
 }  # fmt: skip
@@ -94,8 +97,8 @@ def _changed_settings(saved: dict[str, Any], now: dict[str, Any], settings: Trai
         settings.macro(name): now.get(settings.macro(name)) for name in vars(settings) if settings.is_default(name)
     }
     saved = defaults | saved
-    if isinstance(saved["OPTIMIZER"], dict):  # Format 1 has no other optimizer, and so does not name it.
-        saved["OPTIMIZER"] = {"type": "Adafactor"} | saved["OPTIMIZER"]
+    if isinstance(saved["OPTIMIZER"], dict) and saved["OPTIMIZER"].get("type", "Adafactor") == "Adafactor":
+        saved["OPTIMIZER"] = described(Adafactor()) | saved["OPTIMIZER"]  # Format 1 has no other, and does not name it.
     for macro, value in now.items():
         if saved.get(macro) != value:
             yield f"{macro} was {saved.get(macro)!r} and is now {value!r}"

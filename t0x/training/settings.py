@@ -42,11 +42,12 @@ class TrainSettings(Settings, frozen=True):
 
     train_steps: Count | None = None
     train_steps_relative: Count | None = None
+    relative_to_resumed: bool = False
     batch_size: Count
     microbatch_size: Count | None = None
     rematerialize: bool | None = None
     scan_layers: bool | None = None
-    pack: bool = True
+    pack: bool | Literal["in_order"] = True
     shuffle: bool = True
 
     trainable: Annotated[tuple[str, ...] | None, pydantic.BeforeValidator(_as_several)] = None
@@ -54,16 +55,20 @@ class TrainSettings(Settings, frozen=True):
     objective: Part = None
     optimizer: Part = Adafactor()
     learning_rate: Part = 1e-3
+    schedule_by_step: bool = False
     warmup_steps: pydantic.NonNegativeInt = 0
     dropout_rate: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.1
     z_loss: pydantic.NonNegativeFloat = 1e-4
     label_smoothing: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0
     unlikelihood_weight: pydantic.NonNegativeFloat = 3.0
     loss_normalizing_factor: Normalizer = None
+    loss_normalizing_groups: Count = 1
 
-    checkpoint_period: Count = 1000
+    checkpoint_period: Count | None = 1000
+    checkpoint_steps: tuple[Count, ...] = ()
     keep_checkpoints: Count | None = None
     eval_period: pydantic.NonNegativeInt | None = 1000
+    eval_before_training: bool = True
     eval_tasks: str | tuple[str, ...] | None = None
     eval_method: Part = None
     eval_metrics: Part = None
@@ -114,6 +119,16 @@ class TrainSettings(Settings, frozen=True):
                 "OPTIMIZER is already made, so LEARNING_RATE and WARMUP_STEPS would change nothing. Name its factory "
                 "without brackets, as in @optax.adamw; or set LEARNING_RATE = None, with no warm-up."
             )
+        if self.schedule_by_step and not callable(self.learning_rate):
+            raise T0xError("SCHEDULE_BY_STEP needs a LEARNING_RATE that is a schedule.")
+        if self.relative_to_resumed and not self.train_steps_relative:
+            raise T0xError("RELATIVE_TO_RESUMED needs TRAIN_STEPS_RELATIVE.")
+        if self.loss_normalizing_groups > 1 and not isinstance(self.loss_normalizing_factor, str):
+            raise T0xError("LOSS_NORMALIZING_GROUPS needs a LOSS_NORMALIZING_FACTOR that counts tokens or examples.")
+        if self.batch_size % self.loss_normalizing_groups:
+            raise T0xError("LOSS_NORMALIZING_GROUPS must divide BATCH_SIZE.")
+        if self.restore_dtype:
+            raise T0xError("RESTORE_DTYPE is for evaluation and inference. Weights train in float32.")
         if self.adapter and self.trainable is not None:
             raise T0xError("With an ADAPTER, that alone trains. Set TRAINABLE = None, and give the adapter `targets`.")
         if self.trainable == ():
@@ -136,11 +151,12 @@ class TrainSettings(Settings, frozen=True):
     def objective_used(self) -> Objective:
         return self.objective or CrossEntropy(self.z_loss, self.label_smoothing)
 
-    def rate_at(self, count: int) -> float | None:
-        """Of the update with this count, which is 0 at the run's first."""
+    def rate_at(self, count: int, first_step: int = 0) -> float | None:
+        """Of the update with this count, which is 0 at the run's first. `first_step` is the initial checkpoint's."""
         if self.learning_rate is None:
             return None
-        rate = float(self.learning_rate(count)) if callable(self.learning_rate) else self.learning_rate
+        position = count + first_step * self.schedule_by_step
+        rate = float(self.learning_rate(position)) if callable(self.learning_rate) else self.learning_rate
         if not 0 <= rate < math.inf:
-            raise T0xError(f"LEARNING_RATE gives {rate} at the count {count}.")
+            raise T0xError(f"LEARNING_RATE gives {rate} at the count {position}.")
         return float(rate * min(1, (count + 1) / max(1, self.warmup_steps)))

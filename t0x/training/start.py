@@ -6,7 +6,7 @@ import logging
 import jax
 
 from t0x.checkpoints.conventions import as_new
-from t0x.checkpoints.loading import as_base, read_model, with_config_settings
+from t0x.checkpoints.loading import as_base, read_model, require_described, with_config_settings
 from t0x.errors import T0xError
 from t0x.models.adapting import fresh_adapter, merged
 from t0x.models.model import Model
@@ -14,6 +14,7 @@ from t0x.models.weights import by_path, fresh_weights, joined
 from t0x.ops.matmul import resolve_dtype
 from t0x.runtime.compilation_cache import enable_compilation_cache
 from t0x.runtime.mesh import Layout
+from t0x.training.optimizer import Adafactor
 from t0x.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ def initial_model(settings: TrainSettings, layout: Layout | None) -> Model:
         return _new_model(settings, layout)
     source, is_whole = settings.initial_checkpoint_path, settings.adapter is None
     model = read_model(source, settings, layout, True, frozen_dtype(settings), may_add_weights=is_whole)
-    _require_described(model, settings, has_weights=layout is not None)
+    require_described(model, settings.architecture, settings, has_weights=layout is not None)
     if is_whole:
         state = None if model.adapter else model.optimizer_state
         params = merged(model.adapter, model.params)
@@ -49,20 +50,6 @@ def _new_model(settings: TrainSettings, layout: Layout | None) -> Model:
     return dataclasses.replace(model, params=fresh_weights(model.network(), settings.random_seed) if layout else {})
 
 
-def _require_described(model: Model, settings: TrainSettings, has_weights: bool) -> None:
-    if settings.architecture is None:
-        return
-    wanted = vars(with_config_settings(dataclasses.replace(model, config=settings.architecture), settings).config)
-    differing = [name for name, value in wanted.items() if getattr(model.config, name, None) != value]
-    if not has_weights and "logits_via_embedding" in differing:  # Only the tensors settle that.
-        differing.remove("logits_via_embedding")
-    for name in differing:
-        raise T0xError(
-            f"ARCHITECTURE has {name} = {wanted[name]!r}, but {model.name} has {getattr(model.config, name, None)!r}. "
-            "Set ARCHITECTURE = None to take the checkpoint's own, which MLP_ACTIVATION and MAX_DISTANCE can change."
-        )
-
-
 def _adapted(model: Model, settings: TrainSettings) -> Model:
     adapted = dataclasses.replace(model, adapter=settings.adapter, base=as_base(model), optimizer_state=None)
     if not model.params:
@@ -83,9 +70,15 @@ def _continued(model: Model, settings: TrainSettings) -> Model:
     return adapted
 
 
-def last_step(settings: TrainSettings, first_step: int) -> int:
+def last_step(settings: TrainSettings, first_step: int, resumed_at: int | None = None) -> int:
     """As in T5X, TRAIN_STEPS includes the initial checkpoint's steps, and with both macros the smaller count holds."""
-    relative = settings.train_steps_relative and first_step + settings.train_steps_relative
+    if isinstance(settings.optimizer, Adafactor) and settings.optimizer.step_offset > first_step:
+        raise T0xError(
+            f"Adafactor's step_offset is {settings.optimizer.step_offset}, and must not be above the step at which "
+            f"the run starts, which is {first_step}."
+        )
+    counted_from = resumed_at if resumed_at and settings.relative_to_resumed else first_step
+    relative = settings.train_steps_relative and counted_from + settings.train_steps_relative
     if not (limits := [limit for limit in (settings.train_steps, relative) if limit]):
         raise T0xError("Set TRAIN_STEPS or TRAIN_STEPS_RELATIVE.")
     if min(limits) <= first_step:

@@ -54,6 +54,14 @@ def count(examples: Sequence[Example]) -> Counter[str]:
     return Counter(examples=len(examples), target_tokens=target_tokens, wrong_choice_tokens=wrong)
 
 
+def count_by_group(rows: Sequence[PackedRow], first_number: int, settings: TrainSettings) -> Counter[str]:
+    """The same for each of the LOSS_NORMALIZING_GROUPS, if there are several, under `<group>/<field>`."""
+    counts, size = Counter[str](), settings.batch_size // settings.loss_normalizing_groups
+    for number, row in enumerate(rows, first_number) if size < settings.batch_size else ():
+        counts.update({f"{number // size}/{name}": own for name, own in count(row).items()})
+    return counts
+
+
 def lay_out(rows: Sequence[PackedRow], first_number: int, shape: RowShape, settings: TrainSettings) -> Microbatch:
     """All the rows at full width, the largest first, and with no denominator in their weights yet.
 
@@ -103,7 +111,7 @@ def split(
     """Microbatches with their padding cut. `sizes` is the room that each row needs."""
     microbatches, start = [], 0
     counts = Totals(*(np.float32(totals[name]) for name in Totals._fields))
-    denominator = np.float32(_denominator(settings, counts))
+    denominators = _denominators(settings, totals)
     while start < len(sizes):
         # Short rows go several times as many to a microbatch, in no more memory, if there are enough to fill some.
         for times in (4, 2, 1):
@@ -115,7 +123,8 @@ def split(
         for part, whole in zip(*(jax.tree.leaves(x.replace(totals=None)) for x in (batch, laid_out)), strict=True):
             own = whole[(slice(start, start + len(part)), *map(slice, part.shape[1:]))]
             part[: len(own)] = own
-        microbatches.append(batch.replace(weights=batch.weights / denominator, totals=counts))
+        weights = batch.weights / denominators[batch.row_numbers % settings.batch_size, None]
+        microbatches.append(batch.replace(weights=weights, totals=counts))
         start += rows * times
     return microbatches
 
@@ -131,16 +140,21 @@ def _padded(size: Size, shape: RowShape, settings: TrainSettings) -> Size:
     )
 
 
-def _denominator(settings: TrainSettings, totals: Totals) -> float:
-    """One for the whole batch, with T5X's meanings, so that microbatching cannot change the gradient."""
-    factor = settings.loss_normalizing_factor
-    if isinstance(factor, str):
+def _denominators(settings: TrainSettings, totals: Mapping[str, int]) -> np.ndarray:
+    """For each row of the batch, with T5X's meanings. They are its group's, so microbatching cannot change them."""
+    factor, groups = settings.loss_normalizing_factor, settings.loss_normalizing_groups
+    rows = settings.batch_size // groups
+
+    def of_group(prefix: str) -> float:
+        if not isinstance(factor, str):
+            return factor or 1.0
         return {
-            "NUM_REAL_TARGET_TOKENS": totals.target_tokens,
-            "NUM_TOTAL_TARGET_TOKENS": settings.batch_size * settings.task_feature_lengths.targets,
-            "AVERAGE_PER_SEQUENCE": totals.examples,
+            "NUM_REAL_TARGET_TOKENS": totals[f"{prefix}target_tokens"],
+            "NUM_TOTAL_TARGET_TOKENS": rows * settings.task_feature_lengths.targets,
+            "AVERAGE_PER_SEQUENCE": totals[f"{prefix}examples"],
         }[factor]
-    return factor or 1.0
+
+    return np.repeat([of_group(f"{group}/" * (groups > 1)) for group in range(groups)], rows).astype(np.float32)
 
 
 def empty_microbatch(

@@ -61,6 +61,7 @@ class Loader:
         examples = [example for row in rows for example in row]
         totals = {
             **batches.count(examples),
+            **batches.count_by_group(rows, self._first, self._settings),
             "tokens": sum(example.token_count for example in examples),
             "filled": sum(self.shape.sizes(example)[0] for example in examples),
             "flops": training_flops(self._network, examples),

@@ -1,8 +1,8 @@
-"""Fills rows with whole examples, by best fit."""
+"""Fills rows with whole examples, by best fit or in their order."""
 
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from t0x.errors import T0xError
 from t0x.settings import FeatureLengths
@@ -46,14 +46,17 @@ class Packer:
     No example waits more than `LOOKAHEAD` rows, and the mixture keeps its rates.
     """
 
-    def __init__(self, stream: ExampleStream, shape: RowShape, *, pack: bool = True) -> None:
+    def __init__(self, stream: ExampleStream, shape: RowShape, *, pack: bool | Literal["in_order"] = True) -> None:
         self._stream, self.shape, self._pack = stream, shape, pack
         self._examples = iter(stream)
         self._waiting: list[Example] = []
+        self._packed = 0  # Examples so far, if they are packed in order.
 
     def next_row(self) -> PackedRow:
         if not self._pack:
             return [self._next_example()]
+        if self._pack == "in_order":
+            return self._next_in_order()
         row: PackedRow = []
         room = self.shape.room
         while True:
@@ -67,6 +70,19 @@ class Packer:
             row.append(self._waiting.pop(chosen))
             room = tuple(map(operator.sub, room, sizes[chosen]))
 
+    def _next_in_order(self) -> PackedRow:
+        """SeqIO's rows. It packs blocks of as many examples as the longest feature has positions, each on its own."""
+        row: PackedRow = []
+        room, block = self.shape.room, max(self.shape.lengths.inputs, self.shape.lengths.targets)
+        while not row or self._packed % block:
+            self._waiting = self._waiting or [self._next_example()]
+            room = tuple(map(operator.sub, room, self.shape.sizes(self._waiting[0])))
+            if row and min(room) < 0:
+                break
+            row.append(self._waiting.pop())
+            self._packed += 1
+        return row
+
     def _next_example(self) -> Example:
         example = next(self._examples)
         if example.wrong_choices and example.label_count > self.shape.lengths.targets:
@@ -77,11 +93,11 @@ class Packer:
         return example
 
     def get_state(self) -> Any:
-        return {"stream": self._stream.get_state(), "waiting": list(self._waiting)}
+        return {"stream": self._stream.get_state(), "waiting": list(self._waiting), "packed": self._packed}
 
     def set_state(self, state: Any) -> None:
         self._stream.set_state(state["stream"])
-        self._examples = iter(self._stream)
+        self._examples, self._packed = iter(self._stream), state.get("packed", 0)
         self._waiting = [Example(*map(_as_tuples, example)) for example in state["waiting"]]
 
 
