@@ -13,6 +13,10 @@ Count = Annotated[int, pydantic.Field(gt=0, strict=True)]
 Location = Annotated[
     str, pydantic.BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
 ]
+Locations = Annotated[
+    tuple[Location, ...], pydantic.BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+]
+Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
 _AS_DESCRIBED = pydantic.PlainSerializer(lambda value: described(value))
 Part = Annotated[Any, _AS_DESCRIBED]  # An object that gin builds, or that a user gives in Python.
 AxisRules = Mapping[str, str | tuple[str, ...] | None]
@@ -47,13 +51,18 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     templates: Any = None
     labels: Literal["index", "text"] | None = None
     own_datasets: dict[str, dict[str, Any]] = {}
+    mixture_or_task_module: str | tuple[str, ...] | None = None
+    use_cached_tasks: bool = False
+    seqio_cache_dirs: Locations = ()
+    seqio_seed: Seed = 42
+    tfds_data_dir: Location | None = None
     task_feature_lengths: FeatureLengths = FeatureLengths()
     input_eos: bool | None = None
     chat_template: bool | None = None
     control_tokens: bool = False
     dtype: str | None = None
     restore_dtype: Literal["bfloat16", "float16"] | None = None
-    random_seed: Annotated[int, pydantic.Field(ge=0, lt=2**32), pydantic.BeforeValidator(lambda seed: seed or 0)] = 0
+    random_seed: Annotated[Seed, pydantic.BeforeValidator(lambda seed: seed or 0)] = 0
     vocabulary: Location | None = None
     base_model: Location | None = None
     family: Part = None
@@ -63,6 +72,13 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid"):
     logical_axis_rules: dict[str, str | tuple[str, ...] | None] = DEFAULT_AXIS_RULES
     attention: Literal["plain", "fused"] | None = None
     profile_dir: Location | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _name_seqio_tasks(self) -> Self:
+        for name in ("use_cached_tasks", "seqio_cache_dirs", "seqio_seed", "tfds_data_dir"):
+            if not (self.mixture_or_task_module or self.is_default(name)):
+                raise T0xError(f"{self.macro(name)} is for SeqIO tasks, and needs MIXTURE_OR_TASK_MODULE.")
+        return self
 
     @pydantic.field_serializer("data", "own_datasets")
     def _without_rows(self, value: Any, about: pydantic.FieldSerializationInfo) -> Any:

@@ -15,7 +15,7 @@ Normalization = Literal["raw", "token", "character", "unconditional"]
 
 FOR_LOADING = ("base_model", "family", "logical_axis_rules", "max_distance", "mesh", "mlp_activation", "vocabulary")
 FOR_SCORING = ("attention", "batch_tokens", "dtype", "profile_dir")
-FOR_SAVING = ("output_dir", "overwrite")
+FOR_SAVING = ("output_dir", "overwrite", "checkpoints", "checkpoint_timeout")
 # They change where and how fast the work is done, and its results only by rounding.
 NO_EFFECT_ON_RESULTS = ("attention", "batch_tokens", "logical_axis_rules", "mesh", "profile_dir", "t0x_version")
 
@@ -29,6 +29,11 @@ class EvalSettings(Settings, frozen=True):
     tasks: str | tuple[str, ...] | None = pydantic.Field(default=None, title="MIXTURE_OR_TASK_NAME")
     output_dir: Location | None = pydantic.Field(default=None, title="EVAL_OUTPUT_DIR")
     overwrite: bool = False
+    checkpoints: Annotated[
+        Literal["all", "new"] | Annotated[tuple[pydantic.NonNegativeInt, ...], pydantic.Field(min_length=1)] | None,
+        pydantic.BeforeValidator(lambda given: given if given in ("all", "new") else _words(given)),
+    ] = None
+    checkpoint_timeout: pydantic.NonNegativeFloat | None = None
     split: str | dict[str, str] | None = None
     limit: Count | None = None
     sample: Count | None = None
@@ -50,6 +55,7 @@ class EvalSettings(Settings, frozen=True):
     ppa: bool = False
     max_orders: Count = 24
     rouge_stemming: bool = False
+    return_all_decodes: bool = False
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -75,6 +81,8 @@ class EvalSettings(Settings, frozen=True):
             raise T0xError("--fixed_shots and --shot_split need --shots N.")
         if not self.is_default("max_orders") and not self.ppa:
             raise T0xError("--max_orders needs --ppa.")
+        if self.checkpoint_timeout is not None and self.checkpoints != "new":
+            raise T0xError("--checkpoint_timeout needs --checkpoints new.")
         if self.overwrite and not self.output_dir:
             raise T0xError("--overwrite needs --output_dir.")
         if self.unlabelled and self.labels and not self.shots:

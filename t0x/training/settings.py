@@ -11,7 +11,7 @@ import pydantic
 from t0x.describing import described
 from t0x.errors import T0xError
 from t0x.models.adapters import Adapter
-from t0x.settings import Count, Location, Part, Settings
+from t0x.settings import Count, Location, Part, Seed, Settings
 from t0x.training.logs import Logger
 from t0x.training.objective import CrossEntropy, Objective
 from t0x.training.optimizer import Adafactor, OptaxChain, as_optimizer
@@ -32,7 +32,8 @@ class TrainSettings(Settings, frozen=True):
     model_dir: Location
     mixture_or_task_name: str | dict[str, pydantic.PositiveFloat] | None = None
     corpus: Location | None = None
-    mixture_or_task_module: str | None = None
+    train_split: str = "train"
+    data_seed: Seed | None = None
     held_out_family: str | None = None
     mixing_temperature: pydantic.PositiveFloat | None = None
     mixing_rate: Part = None
@@ -72,9 +73,17 @@ class TrainSettings(Settings, frozen=True):
     eval_tasks: str | tuple[str, ...] | None = None
     eval_method: Part = None
     eval_metrics: Part = None
-    eval_sample: Count = 100
+    eval_sample: Count | None = None
+    eval_split: str | None = None
+    eval_settings: Part = None
+    validation_loss: bool = True
+    validation_rows: Count | None = None
+    validation_seed: Seed = 0
+    best_metric: str | None = None
+    best_mode: Literal["max", "min"] | None = None
     final_eval_tasks: str | tuple[str, ...] | None = None
     final_eval_sample: Count | None = None
+    final_eval_settings: Part = None
     loggers: Annotated[Part, pydantic.BeforeValidator(_as_several)] = None
 
     @pydantic.field_validator("adapter", "objective")

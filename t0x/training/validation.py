@@ -46,7 +46,10 @@ def evaluations(settings: TrainSettings) -> list[EvalSettings | None]:
         raise T0xError("EVAL_METRICS needs EVAL_TASKS with an EVAL_PERIOD, or FINAL_EVAL_TASKS.")
     return [
         EvalSettings.checked(shared | {"tasks": tasks, "sample": sample}) if tasks else None
-        for tasks, sample in ((periodic, settings.eval_sample), (settings.final_eval_tasks, settings.final_eval_sample))
+        for tasks, sample in (
+            (periodic, settings.eval_sample or 100),
+            (settings.final_eval_tasks, settings.final_eval_sample),
+        )
     ]
 
 
@@ -118,7 +121,7 @@ class Validator:
         names = ", ".join(f"{result.dataset} ({result.prompts} prompts)" for result in usable)
         metrics = dict.fromkeys("negated " * (not result.higher_is_better) + result.metric for result in usable)
         what = "accuracies" if list(metrics) == [ACCURACY.name] else " and ".join(metrics)
-        basis = f"mean of median {what} by {results.settings['method']} on {self._settings.eval_sample} rows of {names}"
+        basis = f"mean of median {what} by {results.settings['method']} on {results.settings['sample']} rows of {names}"
         # Only steps with the same basis compete, and a run that 0.3.0 began drew other rows unless its seed was 0.
         basis += ", drawn with seed 0" * bool(self._settings.random_seed)
         return statistics.fmean(r.median if r.higher_is_better else -r.median for r in usable), basis

@@ -84,7 +84,7 @@ class SeqioFeed:
         if not any("validation" in task.splits for task in self._tasks):
             return []
         try:
-            return list(itertools.islice(self._stream("validation", model, 0), self.settings.eval_sample))
+            return list(itertools.islice(self._stream("validation", model, 0), self.settings.eval_sample or 100))
         except T0xError as error:
             log.warning("No validation loss: %s", error)
             return []

@@ -98,7 +98,7 @@ class TaskFeed:
 
     def validation_examples(self, model: Model) -> list[Example]:
         stream = MixtureStream(self._validation_parts, model.encoding(self.settings), seed=0)
-        return list(itertools.islice(stream, self.settings.eval_sample)) if self._validation_parts else []
+        return list(itertools.islice(stream, self.settings.eval_sample or 100)) if self._validation_parts else []
 
     def _parts(self, model: Model, with_choices: bool) -> list[TaskRows]:
         parts = self.parts
