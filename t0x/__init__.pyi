@@ -40,6 +40,12 @@ from .ops.batch import Batch as Batch
 from .ops.compute import Compute as Compute
 from .reports.report import compare as compare
 from .runtime.allocator import keep_freed_memory as keep_freed_memory
+from .scoring.decoding.base import Decoding as Decoding
+from .scoring.decoding.base import Generated as Generated
+from .scoring.decoding.base import Search as Search
+from .scoring.decoding.beam_search import BeamSearch as BeamSearch
+from .scoring.decoding.greedy import Greedy as Greedy
+from .scoring.decoding.sampling import Sampling as Sampling
 from .scoring.scorer import Scorer as Scorer
 from .tokens.conventions import Conventions as Conventions
 from .training.logs import Logger as Logger

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +48,27 @@ def add_token_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--vocabulary", help="a SentencePiece model or tokenizer.json, if the model has none")
     group.add_argument("--base_model", metavar="MODEL", help="the weights under an adapter, if they have moved")
+
+
+def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("generation", "Greedy by default. Any of the flags for sampling turns it on.")
+    group.add_argument("--max_tokens", type=int, metavar="N", help="the most tokens to generate (default: 256)")
+    group.add_argument(
+        "--stop", action="append", type=_unescaped, metavar="TEXT", help=r"end before this text; \n is a newline"
+    )
+    group.add_argument("--beams", type=int, metavar="N", help="beam search with N beams")
+    group.add_argument("--length_penalty", type=float, metavar="X", help="higher favours longer texts (default: 1)")
+    group.add_argument("--beam_rule", choices=["transformers", "t5x"], help="whose beam search (default: transformers)")
+    group.add_argument("--temperature", type=float, metavar="T", help="sample, with the logits divided by T")
+    group.add_argument("--top_k", type=int, metavar="K", help="sample from the K most likely tokens")
+    group.add_argument("--top_p", type=float, metavar="P", help="sample from the fewest tokens that hold probability P")
+    group.add_argument("--num_samples", type=int, metavar="N", help="texts for each row: samples, or the best beams")
+    group.add_argument("--sort_samples", choices=["model", "sampled"], help="put the most likely sample first")
+    group.add_argument("--random_seed", "--seed", type=int, metavar="N", help="of every random choice (default: 0)")
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\([nt\\])", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), text)
 
 
 def _add_host_flags(parser: argparse.ArgumentParser) -> None:
@@ -101,6 +123,7 @@ def add_eval(commands: Any) -> None:
     parser.add_argument("--profile_dir", help="record a profile of the scoring there, for TensorBoard or Perfetto")
     add_token_flags(parser)
     _add_method_flags(parser.add_argument_group("methods"))
+    add_decoding_flags(parser)
     add_own_flags(parser)
     _add_host_flags(parser)
     parser.set_defaults(run=_on_every_host(_evaluate))

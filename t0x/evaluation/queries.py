@@ -29,12 +29,14 @@ def query_for(example: EvalExample, encoding: Encoding) -> Query:
         query: Query = method.query(example, encoding, example.settings)
     except T0xError as error:
         raise example.split.fault(example.row, error) from error
-    if not isinstance(query, Query) or len(query.pairs) < (1 if query.max_tokens else max(1, len(example.choices))):
+    choices = len(example.choices) * method.needs_choices
+    if not isinstance(query, Query) or len(query.pairs) < (1 if query.max_tokens else max(1, choices)):
         raise T0xError(f"The method {method.name} must return a t0x.Query with a pair for each choice.")
     return query
 
 
 def check_conventions(settings: EvalSettings, encoding: Encoding) -> None:
+    encoding.stopping(settings.stop)
     if settings.input_eos is False and settings.method.conventions(encoding)["input_eos"]:
         raise T0xError(f"The method {settings.method.name} always ends a T5's inputs with EOS, but INPUT_EOS is False.")
 

@@ -1,7 +1,7 @@
 """The settings of an evaluation."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 
@@ -9,7 +9,8 @@ from t0x.errors import T0xError
 from t0x.evaluation.methods import as_method, built_in_methods
 from t0x.evaluation.metrics import as_metrics
 from t0x.evaluation.named import Named, parameters
-from t0x.settings import Count, FeatureLengths, Location, Settings
+from t0x.scoring.decoding_settings import DecodingSettings
+from t0x.settings import Count, FeatureLengths, Location
 
 Normalization = Literal["raw", "token", "character", "unconditional"]
 
@@ -24,7 +25,9 @@ def _words(words: Any) -> Any:
     return [word.strip() for word in words.split(",")] if isinstance(words, str) else words
 
 
-class EvalSettings(Settings, frozen=True):
+class EvalSettings(DecodingSettings, frozen=True):
+    command: ClassVar[str] = "eval"
+
     model: Location = pydantic.Field(title="CHECKPOINT_PATH")
     tasks: str | tuple[str, ...] | None = pydantic.Field(default=None, title="MIXTURE_OR_TASK_NAME")
     output_dir: Location | None = pydantic.Field(default=None, title="EVAL_OUTPUT_DIR")

@@ -16,6 +16,7 @@ from t0x.prompts.template import Prompt
 from t0x.prompts.text import Turns, escaped, strings_in, unescaped
 from t0x.settings import FeatureLengths, Settings
 from t0x.tasks.task import Direction, as_text
+from t0x.tokens.stopping import Stopping
 from t0x.tokens.tokenizer import AnyVocabulary, Tokenizer
 from t0x.tokens.vocabulary import Tokens, Vocabulary, t5_vocabulary_file
 
@@ -39,6 +40,7 @@ class Encoding(abc.ABC):
         self._vocabulary, self._lengths, self._control_tokens = vocabulary, lengths, control_tokens
         self._encode = functools.lru_cache(1024)(vocabulary.encode)  # Each choice asks for its input again.
         self.stop_tokens = frozenset({vocabulary.eos, *stop_tokens})
+        self._stoppings: dict[tuple[str, ...], Stopping] = {}
         # What the settings came to, once the model's conventions had filled them in.
         self.settings_used = {"input_eos": False, "chat_template": False, "control_tokens": control_tokens}
 
@@ -79,6 +81,15 @@ class Encoding(abc.ABC):
 
     def answer(self, generated: Sequence[int]) -> str:
         return self._vocabulary.decode([token for token in generated if token not in self.stop_tokens]).strip()
+
+    def stopping(self, strings: tuple[str, ...] | None) -> "Encoding | Stopping":
+        """What has `is_finished` and `answer` for these stop strings. With None, the model's conventions hold."""
+        if strings is not None and strings not in self._stoppings:
+            stopping = Stopping(self._vocabulary, self.stop_tokens, strings)
+            for text in stopping.unwritable():
+                raise T0xError(f"The model's vocabulary cannot write {text!r}, so --stop would never meet it.")
+            self._stoppings[strings] = stopping
+        return self if strings is None else self._stoppings[strings]
 
     def lost_characters(self, text: str) -> int:
         """How many of the text's characters the vocabulary has no token for."""
