@@ -11,11 +11,14 @@ from t0x.tasks.catalog import Dataset, Role
 from t0x.tasks.own import OwnDataset
 from t0x.tasks.own_task import OwnTask
 from t0x.tasks.paper_formats import bare_template, paper_format
+from t0x.tasks.row_formats import WrittenTask
 from t0x.tasks.task import Direction, Task
 
 
 def _tasks(dataset: Dataset, templates: Sequence[Template | None]) -> list[Task]:
     pairs = [(template, round) for round in dataset.rounds or [None] for template in templates if template]
+    if isinstance(dataset, OwnDataset) and dataset.row_format:
+        return [WrittenTask(dataset, *pair, row_format=dataset.row_format) for pair in pairs]
     if isinstance(dataset, OwnDataset):
         return [OwnTask(dataset, *pair, labels=dataset.labels) for pair in pairs]
     return [(BigBenchTask if dataset.role & Role.BIG_BENCH else Task)(dataset, *pair) for pair in pairs]

@@ -1,4 +1,4 @@
-"""A user's own datasets: rows from a file, the Hub or memory, with templates from a file, P3 or Python."""
+"""A user's own datasets: rows from a file, the Hub or memory, with templates from a file, P3 or Python, or none."""
 
 import dataclasses
 import functools
@@ -17,13 +17,15 @@ from t0x.prompts.p3 import p3
 from t0x.prompts.template import Template
 from t0x.prompts.yaml_file import MAX_FILE_BYTES, parse_templates, templates_from
 from t0x.runtime.paths import absolute
+from t0x.sources.hub import read_hub
 from t0x.sources.memory import read_in_memory
-from t0x.sources.rows import Rows
+from t0x.sources.rows import MissingDataError, Rows
 from t0x.sources.shards import find_files, locations_in, read_files, splits_in
 from t0x.sources.tables import plain_name
 from t0x.tasks.bigbench import TASK_FILES
 from t0x.tasks.catalog import CATALOG, Dataset, Role, bigbench_dataset, find_dataset
 from t0x.tasks.labels import Reading
+from t0x.tasks.row_formats import FIELDS, LINE_FIELD, RowFormat
 
 _HUB_NAME = re.compile(r"([\w.-]+/[\w.-]+)(?::([\w.-]+))?")
 _FILE_SUFFIX = re.compile(r"\.(jsonl?|ndjson|[ct]sv|tab|txt|parquet|arrow|xlsx?)(\.gz)?$", re.IGNORECASE)
@@ -38,16 +40,22 @@ class OwnDataset(Dataset):
     # By split: paths, a DataFrame, a `datasets.Dataset` or a list of dicts. None for rows that are published.
     data: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
     is_on_hub: bool = False  # Even when there is a data folder.
+    row_format: RowFormat | None = None  # For rows that need no template.
+    opened: Mapping[str, Rows] = field(default_factory=dict, compare=False, repr=False)  # To learn that format.
 
     @functools.cached_property
     def fields(self) -> frozenset[str]:
+        if self.row_format or not self.templates:
+            return FIELDS
         return frozenset().union(*(template.fields for template in self.templates))
 
     def read(self, split: str) -> Rows:
         assert self.data is not None
+        if split in self.opened:
+            return self.opened[split]
         data = self.data[split]
         if locations := locations_in(data):
-            return read_files(locations, self.fields)
+            return read_files(locations, self.fields, LINE_FIELD if self.fields is FIELDS else None)
         return read_in_memory(data, f"the {type(data).__name__} {self.name!r}")
 
     def with_field_names(self, rows: Rows) -> Rows:
@@ -68,22 +76,42 @@ def own_dataset(
     paths = [path for value in (data.values() if isinstance(data, Mapping) else [data]) for path in locations_in(value)]
     if templates is None and not hub and (task_file := _bigbench_file(paths)):
         return bigbench_dataset(absolute(task_file).parent.name, str(task_file))
-    if templates is None:
-        raise T0xError("Your data needs templates: give --templates FILE.yaml (TEMPLATES in gin).")
     first = locations_in(next(iter(data.values()), None)) if isinstance(data, Mapping) else paths
     name = name or (data if hub else _name_of(first or paths[:1]))
-    own: dict[str, Any] = {"templates": _read_templates(templates, name), "labels": labels}
+    own: dict[str, Any] = {"templates": () if templates is None else _read_templates(templates, name), "labels": labels}
+    if data is None and templates is None:
+        raise T0xError(f"Your dataset {name} needs data, templates or both.")
     if data is None:
         return OwnDataset(**vars(find_dataset(name)), **own)
     if hub:
-        return OwnDataset(name, "own", Role(0), 0, hub[1], hub_config=hub[2] or "", is_on_hub=True, **own)
+        dataset = OwnDataset(name, "own", Role(0), 0, hub[1], hub_config=hub[2] or "", is_on_hub=True, **own)
+        return _with_format(dataset, _any_hub_split(dataset, split)) if templates is None else dataset
     by_split = dict(data) if isinstance(data, Mapping) else (isinstance(data, str) and splits_in(data)) or {split: data}
     if not by_split:
         raise T0xError(f"The data of {name} has no split.")
     for value in by_split.values():
         find_files(locations_in(value))
     splits = tuple(sorted(by_split, key=lambda split: _SPLIT_ORDER.get(split, 2)))
-    return OwnDataset(name, "own", Role(0), 0, "", splits=splits, data=by_split, **own)
+    dataset = OwnDataset(name, "own", Role(0), 0, "", splits=splits, data=by_split, **own)
+    if templates is not None:
+        return dataset
+    sample = split if split in by_split else dataset.default_split
+    return _with_format(dataclasses.replace(dataset, opened={sample: (rows := dataset.read(sample))}), rows)
+
+
+def _with_format(dataset: OwnDataset, rows: Rows) -> OwnDataset:
+    row_format = RowFormat.of(rows, dataset.name)
+    return dataclasses.replace(dataset, templates=(row_format.template(dataset.name),), row_format=row_format)
+
+
+def _any_hub_split(dataset: OwnDataset, preferred: str) -> Rows:
+    errors = []
+    for split in dict.fromkeys([preferred, "validation", "test", "train"]):
+        try:
+            return read_hub(dataset.hub_id, dataset.subset, split)
+        except MissingDataError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _bigbench_file(paths: Sequence[str]) -> epath.Path | None:
