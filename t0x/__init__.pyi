@@ -47,7 +47,9 @@ from .scoring.decoding.beam_search import BeamSearch as BeamSearch
 from .scoring.decoding.greedy import Greedy as Greedy
 from .scoring.decoding.sampling import Sampling as Sampling
 from .scoring.scorer import Scorer as Scorer
+from .tasks.task import Task as Task
 from .tokens.conventions import Conventions as Conventions
+from .tokens.encoding import Encoding as Encoding
 from .training.logs import Logger as Logger
 from .training.microbatch import Microbatch as Microbatch
 from .training.objective import CrossEntropy as CrossEntropy

@@ -17,7 +17,6 @@ RUN = TINY_RUN | {
     "mixture_or_task_name": "sciq",
     "eval_period": None,
     "learning_rate": 0.02,
-    "optimizer": t0x.Adafactor(multiply_by_parameter_scale=False),
 }
 
 

@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 import shlex
 
 import pytest
@@ -44,14 +45,21 @@ def test_the_manuals_commands_run_in_order(run, tiny_t5, tmp_path, monkeypatch):
     model = write_huggingface(tiny_t5, tmp_path / "tiny")
     macros = f"INITIAL_CHECKPOINT_PATH='{model}' TRAIN_STEPS=1 EVAL_PERIOD=None BATCH_SIZE=1"
     small = [f"--gin.{macro}" for macro in (*macros.split(), "TASK_FEATURE_LENGTHS={'inputs':128,'targets':32}")]
-    pages = ["README.md", *(f"docs/{name}.md" for name in ("training", "evaluating", "data", "own-data", "reports"))]
+    names = ("training", "evaluating", "data", "own-data", "reports", "adapters", "extending")
+    pages = ["README.md", *(f"docs/{name}.md" for name in names)]
     for words in (words for page in pages for words in commands_of(page)):
-        if not re.search(r"RTE\.csv|my_tasks", " ".join(words)):
+        if not re.search(r"RTE\.csv|my_tasks|--topology", " ".join(words)):
             words = [model if word.startswith("google/") else word for word in words]
             status, _, errors = run(*words, *small * (words[0] == "train"))
             assert status == 0, (words, errors)
     assert json.loads((tmp_path / "exported/config.json").read_text())["d_model"] == tiny_t5.config.emb_dim
     assert (tmp_path / "paper/results/report.html").exists()
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    script = runpy.run_path(str(ROOT / "scripts/api_reference.py"))
+    assert script["PAGE"].read_text() == script["page"](), "Run python scripts/api_reference.py"
+    assert "\nNone\n" not in script["page"](), "A public name has no docstring"
 
 
 def test_every_macro_is_documented():

@@ -155,7 +155,7 @@ def test_input_eos_is_a_switch(tiny, evaluate_rows):
         (["--metrics=accuracy", "--metrics=rogue"], "Unknown metric 'rogue'. Did you mean 'rouge'"),
         (["--metrics=ppa"], "The method rank does not measure ppa"),
         (["--method=mcp", "--max_orders=2"], "--max_orders needs --ppa"),
-        (["--method=mcp", "--cloze"], "--cloze is for the method"),
+        (["--method=mcp", "--cloze", "--tasks=super_glue/rte"], "--cloze uses the MCP paper"),
         (["--rouge_stemming"], "--rouge_stemming is for the metric rouge"),
         (["--overwrite"], "--overwrite needs --output_dir"),
         (["--unlabelled", "--metrics=f1"], "needs targets"),

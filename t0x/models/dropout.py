@@ -15,7 +15,7 @@ Draw = tuple[int, Int[Any, "..."]]  # One of a row's endless streams of random n
 
 
 class Dropout(struct.PyTreeNode):
-    """What a layer is given in training. It is None otherwise."""
+    """What a layer is given in training, to drop values by the seed, the step and the row. It is None otherwise."""
 
     rate: float = struct.field(pytree_node=False)
     keys: Key[Array, " rows"]

@@ -20,6 +20,8 @@ def default_attention(layout: Layout, dtype: str, head_dim: int) -> Attention:
 
 @dataclass(frozen=True)
 class Compute:
+    """How a network computes. These choices change its speed and memory, and its results only by rounding."""
+
     dtype: str = "float32"
     layout: Layout = Layout()
     attention: Attention = "plain"

@@ -33,6 +33,16 @@ def quietly() -> Iterator[None]:
         yield
 
 
+def start_tensorflow() -> None:
+    """For a data pipeline, which needs no GPU. TensorFlow logs the lack of one as an error, and raises real ones."""
+    with restored(_LOG_LEVEL):
+        os.environ[_LOG_LEVEL] = "0" if os.environ.get(_LOG_LEVEL) == "0" else "3"
+        import tensorflow as tf
+
+        with contextlib.suppress(RuntimeError):  # It is too late, in a notebook that has used TensorFlow.
+            tf.config.set_visible_devices([], "GPU")  # Or it takes the memory that JAX needs.
+
+
 @contextlib.contextmanager
 def root_logger_kept() -> Iterator[None]:
     """absl gives a root logger with no handler one for good, after which the caller's `basicConfig` does nothing."""

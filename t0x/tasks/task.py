@@ -32,6 +32,8 @@ class Sharing(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
+    """One `template` over one `dataset`. Its `name` is t-zero's. `MIXING_RATE` is given one."""
+
     dataset: Dataset
     template: Template
     round: str | None = None

@@ -12,7 +12,9 @@ import optax
 from jax import Array
 
 from t0x.errors import T0xError, first_line
+from t0x.models.adapting import is_adapters
 from t0x.models.module import Params
+from t0x.models.weights import path_of
 
 
 @runtime_checkable
@@ -83,7 +85,7 @@ class Adafactor:
         if self.clipping_threshold:
             updates, _ = optax.clip_by_block_rms(self.clipping_threshold).update(updates, optax.EmptyState())
         if self.multiply_by_parameter_scale:
-            updates = jax.tree.map(lambda update, weight: update * self._scale(weight), updates, params)
+            updates = jax.tree.map_with_path(lambda keys, x, own: x * self._scale(keys, own), updates, params)
         if self.weight_decay_rate_lr_exponent:
             decay = (self.weight_decay_rate or 1.0) * learning_rate**self.weight_decay_rate_lr_exponent
             params = optax.tree.scale(1 - decay, params)
@@ -94,8 +96,9 @@ class Adafactor:
         momentum = optax.tree.update_moment(optax.tree.scale(learning_rate, updates), state["m"], self.beta1, 1)
         return optax.tree.sub(params, momentum), moments._asdict() | {"m": momentum}
 
-    def _scale(self, weight: Array) -> Array:
-        scale = optax.safe_root_mean_squares(weight, self.epsilon2)
+    def _scale(self, keys: Any, weight: Array) -> Array:
+        # An adapter's weights may start at zero, and steps in proportion to that would never leave it.
+        scale = optax.safe_root_mean_squares(weight, 1.0 if is_adapters(path_of(keys)) else self.epsilon2)
         return scale if self.max_parameter_scale is None else jnp.minimum(scale, self.max_parameter_scale)
 
     def _factored_rms(self) -> Any:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class MCP(Method):
     """Lists the choices under letters, and picks the letter with the highest P(letter | prompt with its options)."""
 
-    supported_settings = SHOT_SETTINGS | {"corruption", "strong_shuffle", "ppa", "max_orders"}
+    supported_settings = SHOT_SETTINGS | {"cloze", "corruption", "strong_shuffle", "ppa", "max_orders"}
     editor_view = "Lettered (MCP)"
 
     def query(self, example: "EvalExample", encoding: Encoding, settings: "EvalSettings") -> Query:
