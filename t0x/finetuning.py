@@ -5,6 +5,7 @@ from typing import Any
 
 from t0x.config.resolving import resolve, resolve_with_config
 from t0x.planning.plan import Plan, make_plan
+from t0x.runtime.hardware import find_topology
 from t0x.runtime.quiet import quietly, restored
 from t0x.training.loop import run_training
 from t0x.training.settings import TrainSettings
@@ -33,6 +34,5 @@ def plan(
     **macros: Any,
 ) -> Plan:
     """Runs `t0x plan`, which takes the arguments of `finetune` and needs no model directory."""
-    return make_plan(
-        resolve(TrainSettings, gin_files, gin_bindings, gin_search_paths, {"model_dir": ""} | macros), topology
-    )
+    overrides, devices = {"model_dir": ""} | macros, find_topology(topology)[1] if topology else None
+    return make_plan(resolve(TrainSettings, gin_files, gin_bindings, gin_search_paths, overrides, devices), topology)

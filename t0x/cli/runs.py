@@ -9,6 +9,7 @@ from typing import Any
 
 import t0x
 from t0x.cli.flags import CommaSeparated
+from t0x.cli.t5x_flags import add_t5x_flags, as_switch
 from t0x.errors import T0xError
 from t0x.evaluation.methods import NAMES as METHODS
 
@@ -76,13 +77,23 @@ def _add_host_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--coordinator_address", metavar="HOST:PORT", help="of the host with index 0")
     group.add_argument("--process_count", type=int, metavar="N")
     group.add_argument("--process_index", type=int, metavar="I")
+    group.add_argument("--initialization_timeout", type=int, metavar="SECONDS", help="how long to wait for the others")
+    group.add_argument(
+        "--multiprocess_gpu",
+        nargs="?",
+        const=True,
+        type=as_switch,
+        metavar="",
+        help="fail if there are no others to join",
+    )
 
 
 def _on_every_host(run: Callable[[argparse.Namespace], object]) -> Callable[[argparse.Namespace], None]:
     def command(flags: argparse.Namespace) -> None:
         from t0x.runtime import hosts
 
-        hosts.join(flags.coordinator_address, flags.process_count, flags.process_index)
+        named = flags.coordinator_address, flags.process_count, flags.process_index
+        hosts.join(*named, is_required=bool(flags.multiprocess_gpu), seconds=flags.initialization_timeout)
         with hosts.leaving_at_once_on_error():
             outcome = run(flags)
         if hosts.is_leader():
@@ -99,6 +110,7 @@ def _add_gin_command(commands: Any, name: str, summary: str) -> argparse.Argumen
     group.add_argument(
         "--gin_search_paths", action="extend", default=[], type=lambda paths: paths.split(","), help="comma-separated"
     )
+    add_t5x_flags(parser)
     return parser
 
 

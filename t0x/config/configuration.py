@@ -7,7 +7,7 @@ from typing import Any
 import gin
 
 from t0x.config.configurables import Configurable, find_configurable, import_module
-from t0x.config.statements import Binding, Import, Macro, Reference, replaced
+from t0x.config.statements import Binding, Import, Macro, Reference, leaves, replaced
 from t0x.errors import T0xError, first_line, unknown_name
 
 
@@ -41,10 +41,18 @@ class Configuration:
             self._overruled |= self._reached([self.bindings.pop(key)])
             self._overruled.discard(key)
 
+    def unread(self) -> set[str]:
+        """The keys of the bindings that nothing reads."""
+        return self.bindings.keys() - self._in_effect()
+
+    def key_of(self, binding: Binding) -> str:
+        """Of a parameter's binding, under its full name."""
+        return f"{self._in_full(binding.scoped_selector)}.{binding.parameter}"
+
     def require_all_read(self) -> None:
         """A binding that nothing reads would change nothing, in silence."""
-        unread = self.bindings.keys() - self._in_effect() - self._overruled
-        for binding in sorted(map(self.bindings.__getitem__, unread), key=lambda one: (bool(one.parameter), one.key)):
+        unread = [self.bindings[key] for key in self.unread() - self._overruled]
+        for binding in sorted(unread, key=lambda one: (bool(one.parameter), one.key)):
             if not binding.parameter:
                 raise unknown_name("macro", binding.key, self.settings)
             raise T0xError(f"{binding.key} would change nothing: no setting refers to @{binding.scoped_selector}.")
@@ -60,7 +68,7 @@ class Configuration:
 
     def is_literal(self, macro: str) -> bool:
         reached = self._reached([self.bindings[macro]]) if macro in self.bindings else set()
-        return not any(isinstance(x, Reference) for key in reached for x in _leaves(self.bindings[key].value))
+        return not any(isinstance(x, Reference) for key in reached for x in leaves(self.bindings[key].value))
 
     def __str__(self) -> str:
         """A gin file with the same effect."""
@@ -100,7 +108,7 @@ class Configuration:
             if (binding.key, scope) in seen:
                 continue
             seen.add((binding.key, scope))
-            for leaf in _leaves(binding.value):
+            for leaf in leaves(binding.value):
                 if isinstance(leaf, Macro) and leaf.name in self.bindings:
                     waiting.append((self.bindings[leaf.name], ""))
                 elif isinstance(leaf, Reference):
@@ -128,9 +136,3 @@ class Configuration:
         return (
             Reference(self._in_full(value.scoped_selector), value.is_called) if isinstance(value, Reference) else value
         )
-
-
-def _leaves(value: Any) -> list[Any]:
-    leaves: list[Any] = []
-    replaced(value, leaves.append)
-    return leaves

@@ -10,7 +10,7 @@ import gin
 
 from t0x.config.configurables import find_configurable
 from t0x.config.configuration import Configuration
-from t0x.config.statements import SHIPPED_FILES, Binding, Reference, read_binding, read_file
+from t0x.config.statements import SHIPPED_FILES, Binding, Import, Reference, read_binding, read_file
 from t0x.config.writing import add_value
 from t0x.settings import Settings
 
@@ -23,9 +23,13 @@ def resolve(
     bindings: Sequence[str] = (),
     search_paths: Sequence[str] = (),
     overrides: Mapping[str, Any] | None = None,
+    devices: int | None = None,
 ) -> S:
-    """Later sources win: files, then bindings, then `overrides`, which are keyed by field."""
-    return _resolve(kind, files, bindings, search_paths, overrides or {})[0]
+    """Later sources win: files, then bindings, then `overrides`, which are keyed by field.
+
+    `devices` is the number on which the job would run, if that is not the number at hand.
+    """
+    return _resolve(kind, files, bindings, search_paths, overrides or {}, devices)[0]
 
 
 def resolve_with_config(
@@ -50,24 +54,35 @@ def _resolve(
     bindings: Sequence[str],
     search_paths: Sequence[str],
     overrides: Mapping[str, Any],
+    devices: int | None = None,
 ) -> tuple[S, Configuration]:
     fields = {kind.macro(name): name for name in kind.model_fields}
-    configuration = Configuration(fields)
     folders = [Path(), *map(Path, _listed(search_paths)), SHIPPED_FILES]
+    statements = [statement for file in files for statement in read_file(str(file), folders)]
+    statements += [statement for binding in _listed(bindings) for statement in read_binding(binding, folders)]
+    translation = None
+    if any(isinstance(one, Import) and one.module.partition(".")[0] == "t5x" for one in statements):
+        from t0x.config.t5x.translation import Translation
+
+        translation = Translation(kind, statements, overrides, devices)
+        statements = list(translation.statements())
+    configuration = Configuration(fields)
     find_configurable("t0x.T5Config")  # A run's config.gin may name it, and Adafactor, without their module.
     for macro, name in fields.items():  # So that a binding such as `t0x.Adafactor.decay_rate` applies to the default.
         if dataclasses.is_dataclass(default := kind.model_fields[name].default):
             configuration.add(Binding(macro, "", Reference(f"t0x.{type(default).__name__}", True)))
-    sources = [read_file(str(file), folders) for file in files]
-    for statements in [*sources, *(read_binding(binding, folders) for binding in _listed(bindings))]:
-        for statement in statements:
-            configuration.add(statement)
+    for statement in statements:
+        configuration.add(statement)
     for macro in (macro for macro, name in fields.items() if name in overrides):
         configuration.remove(macro)
-    configuration.require_all_read()
+    if not translation:
+        configuration.require_all_read()
     values = {name: configuration.value(macro) for macro, name in fields.items() if macro in configuration.bindings}
     given = {name: value for name, value in values.items() if value is not gin.REQUIRED}
-    return kind.checked({**given, **overrides}), configuration
+    settings = kind.checked({**given, **overrides})
+    if translation:
+        translation.finish(configuration, settings)
+    return settings, configuration
 
 
 def _listed(given: Sequence[str]) -> Sequence[Any]:

@@ -1,6 +1,8 @@
 """gin files and bindings, read into plain statements by gin's parser."""
 
 import ast
+import contextlib
+import importlib.util
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gin import config_parser
 
+from t0x.config.t5x import stock
 from t0x.errors import T0xError, first_line, unknown_name
 
 # `gin/` becomes `t0x/gin_files/` in a wheel, and stays where it is in a checkout.
@@ -39,6 +42,7 @@ class Binding(NamedTuple):
     scoped_selector: str
     parameter: str
     value: Any
+    is_stock: bool = False  # Whether it is from t0x's stand-in for a file of T5X's, and so not the user's.
 
     @property
     def key(self) -> str:
@@ -54,10 +58,15 @@ class Import(NamedTuple):
 
 def read_file(name: str, folders: Sequence[Path], including: tuple[Path, ...] = ()) -> Iterator[Binding | Import]:
     """With its includes. gin's own search never forgets a folder, and takes one such as `runs/` for a package."""
-    path = next((path for folder in folders if (path := folder / Path(name).expanduser()).is_file()), None)
+    path = next((path for path in _candidates(Path(name).expanduser(), folders) if path.is_file()), None)
+    if path is None and name in stock.NAMES:
+        statements = read_binding(stock.stand_in(name), [SHIPPED_FILES])
+        return (one._replace(is_stock=True) if isinstance(one, Binding) else one for one in statements)
     if path is None:
         shipped = [path.relative_to(SHIPPED_FILES).as_posix() for path in SHIPPED_FILES.rglob("*.gin")]
-        raise unknown_name("gin file", name, shipped)
+        error = unknown_name("gin file", name, [*shipped, *stock.NAMES])
+        advice = " For T5X's other files, put its checkout on --gin_search_paths." * name.startswith("t5x/")
+        raise T0xError(f"{error}{advice}")
     if path.resolve() in including:
         raise T0xError(f"{path} includes itself.")
     try:
@@ -83,6 +92,21 @@ def replaced(value: Any, replace: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(replaced(item, replace) for item in value)
     return {key: replaced(item, replace) for key, item in value.items()} if type(value) is dict else replace(value)
+
+
+def leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    replaced(value, found.append)
+    return found
+
+
+def _candidates(name: Path, folders: Sequence[Path]) -> Iterator[Path]:
+    """As in gin, the name may also begin with that of an installed package, which is not imported for this."""
+    yield from (folder / name for folder in folders)
+    if len(name.parts) > 1 and name.parts[0].isidentifier():
+        with contextlib.suppress(ValueError):  # A module that was made by hand has no spec.
+            spec = importlib.util.find_spec(name.parts[0])
+            yield from (Path(folder, *name.parts[1:]) for folder in (spec and spec.submodule_search_locations) or ())
 
 
 def _statements(parsed: Sequence[Any], folders: Sequence[Path], including: tuple[Path, ...]) -> Iterator[Any]:

@@ -17,6 +17,7 @@ from jax.experimental import multihost_utils
 from t0x.errors import T0xError, first_line
 
 _HEARTBEAT_SECONDS = 60
+_JOINING_SECONDS = 300
 _LAUNCHER_SIZES = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
 
 # JAX aborts a process whose peer is lost, before Python can say anything. This child outlives it, and says it.
@@ -35,15 +36,27 @@ _witness: subprocess.Popen[bytes] | None = None
 _phases: list[str] = []
 
 
-def join(coordinator_address: str | None = None, count: int | None = None, index: int | None = None) -> None:
+def join(
+    coordinator_address: str | None = None,
+    count: int | None = None,
+    index: int | None = None,
+    is_required: bool = False,
+    seconds: int | None = None,
+) -> None:
     """Joins the job's other processes, if it has any. On Cloud TPU, Slurm and Open MPI, JAX finds them itself."""
-    is_named = (coordinator_address, count, index) != (None, None, None)
+    is_named = is_required or (coordinator_address, count, index) != (None, None, None)
     is_launched = any(int(os.environ.get(name, 1)) > 1 for name in _LAUNCHER_SIZES)
     if jax.distributed.is_initialized() or not (is_named or is_launched or importlib.util.find_spec("libtpu")):
         return
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
-        jax.distributed.initialize(coordinator_address, count, index, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
+        jax.distributed.initialize(
+            coordinator_address,
+            count,
+            index,
+            initialization_timeout=seconds or _JOINING_SECONDS,
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        )
     except (ValueError, RuntimeError, IndexError) as error:
         if is_named or is_launched or jax.process_count() > 1:  # Otherwise it is one TPU host, which needs no joining.
             raise T0xError(
