@@ -50,6 +50,7 @@ class CatalogMixture(seqio.Mixture):
 
 
 def register_catalog() -> None:
+    earlier = _registered_names()
     for task in catalog_tasks():
         for variant in (task, *variants_of(task)):
             _register_task(variant)
@@ -59,6 +60,12 @@ def register_catalog() -> None:
             seqio.MixtureRegistry.add(
                 name, [_member(name, task) for task in mixture_tasks(name)], mixture_cls=CatalogMixture
             )
+    for name in _registered_names() - earlier:  # t0x evaluates these directly, and a user's through SeqIO.
+        seqio.get_mixture_or_task(name).is_in_catalog = True
+
+
+def _registered_names() -> set[str]:
+    return {*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()}
 
 
 def register(name: str, data: Any, templates: Any, labels: Reading | None = None) -> list[str]:

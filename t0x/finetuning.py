@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from t0x.config.resolving import resolve, resolve_with_config
+from t0x.evaluation.seqio_names import CATALOG_VARIABLES
 from t0x.planning.plan import Plan, make_plan
 from t0x.runtime.hardware import find_topology
 from t0x.runtime.quiet import quietly, restored
@@ -11,12 +12,9 @@ from t0x.training.loop import run_training
 from t0x.training.settings import TrainSettings
 from t0x.training.summary import TrainingSummary
 
-# A run sets these for `seqio_tasks`, and the next run may want others.
-_FOR_SEQIO = ("T0X_DATA_DIR", "T0X_DATA_SOURCE", "T0X_DOWNLOAD_MISSING", "T0X_CONTROL_TOKENS")
-
 
 @quietly()
-@restored(*_FOR_SEQIO)
+@restored(*CATALOG_VARIABLES)  # A run sets them, and the next run may want others.
 def finetune(
     *gin_files: str, gin_bindings: Sequence[str] = (), gin_search_paths: Sequence[str] = (), **macros: Any
 ) -> TrainingSummary:
@@ -25,7 +23,7 @@ def finetune(
 
 
 @quietly()
-@restored(*_FOR_SEQIO)
+@restored(*CATALOG_VARIABLES)
 def plan(
     *gin_files: str,
     topology: str | None = None,

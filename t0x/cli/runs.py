@@ -133,12 +133,28 @@ def add_eval(commands: Any) -> None:
     parser.add_argument("--dtype", help="float32 or bfloat16 (default: float32 on a CPU, else bfloat16)")
     parser.add_argument("--skip_missing", action="store_true", default=None, help="leave out datasets with no rows")
     parser.add_argument("--profile_dir", help="record a profile of the scoring there, for TensorBoard or Perfetto")
+    _add_checkpoint_flags(parser.add_argument_group("many checkpoints", "--model names the directory of a run."))
+    add_seqio_flags(parser)
     add_token_flags(parser)
     _add_method_flags(parser.add_argument_group("methods"))
     add_decoding_flags(parser)
     add_own_flags(parser)
     _add_host_flags(parser)
     parser.set_defaults(run=_on_every_host(_evaluate))
+
+
+def add_seqio_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("your own SeqIO tasks")
+    group.add_argument("--mixture_or_task_module", metavar="MODULE", help="a module that registers the --tasks")
+    group.add_argument("--use_cached_tasks", action="store_true", default=None, help="read them from SeqIO's cache")
+    group.add_argument("--seqio_cache_dirs", nargs="+", action="extend", metavar="DIR", help="where that cache is")
+
+
+def _add_checkpoint_flags(group: Any) -> None:
+    group.add_argument(
+        "--checkpoints", metavar="WHICH", help="all; new, which also waits for more; or steps, comma-separated"
+    )
+    group.add_argument("--checkpoint_timeout", type=float, metavar="SECONDS", help="the longest to wait for a new one")
 
 
 def _add_method_flags(group: Any) -> None:
@@ -210,8 +226,10 @@ def given_settings(flags: argparse.Namespace) -> dict[str, Any]:
 
 def _evaluate(flags: argparse.Namespace) -> object:
     from t0x.config.resolving import resolve
+    from t0x.evaluation.checkpoints import run_on_checkpoints
     from t0x.evaluation.evaluate import run_evaluation
     from t0x.evaluation.settings import EvalSettings
 
     gin = flags.gin_file, flags.gin_bindings, flags.gin_search_paths
-    return run_evaluation(resolve(EvalSettings, *gin, given_settings(flags)))
+    settings = resolve(EvalSettings, *gin, given_settings(flags))
+    return run_on_checkpoints(settings) if settings.checkpoints else run_evaluation(settings)

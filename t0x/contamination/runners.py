@@ -8,10 +8,10 @@ import time
 from collections.abc import Sequence
 
 import joblib
-import tqdm
 
 from t0x.contamination.shards import Job, Search
 from t0x.errors import T0xError, first_line
+from t0x.runtime.progress import shown
 
 
 def run_locally(search: Search, jobs: Sequence[Job], workers: int) -> None:
@@ -22,7 +22,7 @@ def run_locally(search: Search, jobs: Sequence[Job], workers: int) -> None:
         min(workers, len(jobs)), return_as="generator_unordered", initializer=_exit_with, initargs=(os.getpid(),)
     )
     finished = parallel(joblib.delayed(search.run)(job) for job in jobs)
-    for _ in tqdm.tqdm(finished, "Scanning", len(jobs), leave=False, disable=None):
+    for _ in shown(finished, "Scanning", "shard", len(jobs)):
         pass
 
 

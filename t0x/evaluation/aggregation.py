@@ -58,6 +58,7 @@ class TaskResult(Measured):
     unfinished: int = 0
     classes: int | None = None  # How many different choices are targets.
     headline_rows: int = 0  # How many rows the headline is over.
+    not_finite: list[str] = field(default_factory=list)  # A SeqIO task's metrics that gave NaN or infinity.
 
     @property
     def headline(self) -> float | None:
@@ -77,8 +78,8 @@ class DatasetResult(Measured):
     trained_on: bool
 
 
-_RESERVED = {"run", "rows", "headline", "text_metrics"}
-_RESERVED |= {own.name for kind in (TaskResult, DatasetResult) for own in dataclasses.fields(kind)}
+RESERVED = {"run", "rows", "headline", "text_metrics"}
+RESERVED |= {own.name for kind in (TaskResult, DatasetResult) for own in dataclasses.fields(kind)}
 
 
 class Tally:
@@ -153,7 +154,7 @@ class Tally:
                 raise T0xError(
                     f"The metric {metric.name} gave {number}. It can give None for a row that it cannot score."
                 )
-            if self._owners.setdefault(name, metric) is not metric or name in _RESERVED:
+            if self._owners.setdefault(name, metric) is not metric or name in RESERVED:
                 raise T0xError(f"The metric {metric.name} gives a number named {name!r}, and that name is taken.")
         return figures
 

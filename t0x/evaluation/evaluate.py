@@ -4,21 +4,21 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from etils import epath
 
 import t0x
+from t0x.checkpoints.lineage import lineage
 from t0x.checkpoints.loading import layout_of, read_model
 from t0x.errors import T0xError
 from t0x.evaluation.cache import OutputCache
-from t0x.evaluation.pipeline import evaluate_suite, recorded_settings
-from t0x.evaluation.queries import check_conventions, check_rows
+from t0x.evaluation.evaluation import Evaluation, OpenedTasks, SuiteEvaluation, open_evaluation
 from t0x.evaluation.results import Results
 from t0x.evaluation.results_dir import refuse_inputs, require_replaceable
 from t0x.evaluation.settings import FOR_LOADING, EvalSettings
-from t0x.evaluation.suite import Suite, open_suite
+from t0x.evaluation.suite import Suite
 from t0x.models.model import Model
 from t0x.models.weights import digest
 from t0x.ops.matmul import dtype_for
@@ -27,28 +27,33 @@ from t0x.runtime.claims import claimed
 from t0x.runtime.profiling import recording
 from t0x.runtime.quiet import quietly
 from t0x.scoring.scorer import Scorer
+from t0x.tasks.task import Direction
 
 log = logging.getLogger(__name__)
 
 AnyModel = str | os.PathLike[str] | Model | Scorer
+Tasks = TypeVar("Tasks", bound=OpenedTasks)
 
 
 def evaluate(model: AnyModel, tasks: str | Sequence[str] | None = None, **settings: Any) -> Results:
     """Evaluates a model on datasets, tasks or mixtures, or on `data` with `templates`.
 
     `model` is a name or path, a loaded model, or a scorer. `settings` are the flags of `t0x eval`; `method` also takes
-    a `t0x.Method`, and `metrics` a list of names, `t0x.Metric`s and functions.
+    a `t0x.Method`, and `metrics` a list of names, `t0x.Metric`s and functions. With `mixture_or_task_module`,
+    `tasks` may be SeqIO's.
     """
     return run_evaluation(*settings_for(model, {"tasks": tasks, **settings}))
 
 
-def settings_for(model: AnyModel, settings: Mapping[str, Any]) -> tuple[EvalSettings, Model | Scorer | None]:
-    """The checked settings, and the model if it is already loaded."""
+def settings_for(
+    model: AnyModel, settings: Mapping[str, Any], kind: type[Any] = EvalSettings
+) -> tuple[Any, Model | Scorer | None]:
+    """The checked settings of that `kind`, and the model if it is already loaded."""
     if isinstance(model, str | os.PathLike):
-        return EvalSettings.checked({"model": model, **settings}), None
+        return kind.checked({"model": model, **settings}), None
     if not isinstance(model, Model | Scorer):
         raise T0xError(f"The model must be a name, a path or what `t0x.load_model` gave, not {type(model).__name__}.")
-    checked = EvalSettings.checked({"model": (model.model if isinstance(model, Scorer) else model).name, **settings})
+    checked = kind.checked({"model": (model.model if isinstance(model, Scorer) else model).name, **settings})
     if given := checked.given(FOR_LOADING):
         raise T0xError(f"The model is already loaded; give {' and '.join(given)} to `load_model`.")
     if isinstance(model, Scorer) and (
@@ -60,53 +65,91 @@ def settings_for(model: AnyModel, settings: Mapping[str, Any]) -> tuple[EvalSett
 
 @quietly()
 def run_evaluation(
-    settings: EvalSettings, loaded: Model | Scorer | None = None, open_tasks: Callable[..., Suite] = open_suite
+    settings: EvalSettings, loaded: Model | Scorer | None = None, open_tasks: Callable[..., Suite] | None = None
 ) -> Results:
     """`open_tasks` makes the suite, if that is not of the tasks that the settings name."""
+
+    def opened(settings: EvalSettings, direction: Direction) -> Evaluation:
+        if open_tasks:
+            return SuiteEvaluation(open_tasks(settings, direction=direction))
+        return open_evaluation(settings, direction)
+
+    with opened_job(settings, loaded, opened) as (directory, evaluation, scorer):
+        return evaluate_into(directory, evaluation, scorer)
+
+
+@contextlib.contextmanager
+def opened_job(
+    settings: EvalSettings, loaded: Model | Scorer | None, open_tasks: Callable[[EvalSettings, Direction], Tasks]
+) -> Iterator[tuple[epath.Path | None, Tasks, Scorer]]:
+    """Checks the tasks and the output folder, holds the folder, and only then reads the weights."""
+    if settings.checkpoints:
+        raise T0xError("CHECKPOINTS is for `t0x eval`, and for `t0x.evaluate_checkpoints` in Python.")
     layout = None if loaded else layout_of(settings)
     dtype = loaded.dtype if isinstance(loaded, Scorer) else dtype_for(loaded and loaded.params, settings.dtype)
-    directory = epath.Path(settings.output_dir).expanduser() if settings.output_dir else None
     with hosts.phase("opening the data"):
         try:
             outline = outline_of(settings, loaded)
         except T0xError:
-            check_rows(open_tasks(settings), None)  # A fault in the tasks is named first, and needs no model.
+            open_tasks(settings, "direct").check(None)  # A fault in the tasks is named first, and needs no model.
             raise
-        suite = open_tasks(settings, direction=outline.conventions.direction)
-        encoding = outline.encoding(suite.settings)
-        check_conventions(suite.settings, encoding)
-        check_rows(suite, encoding)
+        tasks = open_tasks(settings, outline.conventions.direction)
+        tasks.check(outline)
+    with output_folder(settings) as directory:
+        if directory and hosts.is_leader():
+            require_replaceable(
+                directory, tasks.recorded(outline, dtype), {"tasks": tasks.fingerprint},
+                overwrite=settings.overwrite, command=settings.command,
+            )  # fmt: skip
+        model = loaded or read_model(settings.model, settings, layout, kernel_dtype=dtype)
+        scorer = model if isinstance(model, Scorer) else Scorer(model, dtype, settings.batch_tokens, settings.attention)
+        with hosts.phase("scoring"), recording(settings.profile_dir):
+            yield directory, tasks, scorer
+
+
+@contextlib.contextmanager
+def output_folder(settings: EvalSettings) -> Iterator[epath.Path | None]:
+    """The first host holds it for the block."""
+    directory = epath.Path(settings.output_dir).expanduser() if settings.output_dir else None
     with contextlib.ExitStack() as stack:
         if directory and hosts.is_leader():
             refuse_inputs(directory, [settings.data, *(entry.get("data") for entry in settings.own_datasets.values())])
             stack.enter_context(claimed(directory))
-            recorded = recorded_settings(suite, outline, dtype)
-            require_replaceable(directory, recorded, {"tasks": suite.fingerprint}, overwrite=settings.overwrite)
-        model = loaded or read_model(settings.model, settings, layout, kernel_dtype=dtype)
-        scorer = model if isinstance(model, Scorer) else Scorer(model, dtype, settings.batch_tokens, settings.attention)
-        with hosts.phase("scoring"), recording(settings.profile_dir):
-            return evaluate_into(directory, suite, scorer) if directory else evaluate_suite(suite, scorer)
+        yield directory
 
 
-def evaluate_into(directory: epath.Path, suite: Suite, scorer: Scorer, job: str | None = None) -> Results:
+def resumed(
+    directory: epath.Path, tasks: OpenedTasks, scorer: Scorer, marks: Mapping[str, str] | None = None
+) -> tuple[OutputCache, dict[str, str]]:
+    """What a stopped job left in the folder, and this job's fingerprints. Refuses a folder with other results."""
+    model, settings = scorer.model, tasks.settings
+    weights = digest(model.params, model.layout, scorer.dtype)
+    fingerprints = {"tasks": tasks.fingerprint, "weights": weights, **(marks or {})}
+    if hosts.is_leader():
+        recorded = tasks.recorded(model, scorer.dtype)
+        require_replaceable(directory, recorded, fingerprints, overwrite=settings.overwrite, command=settings.command)
+    model_key = [t0x.__version__, scorer.dtype, repr((model.family, model.config, model.adapter)), weights]
+    return OutputCache(directory, model_key), fingerprints
+
+
+def evaluate_into(
+    directory: epath.Path | None, evaluation: Evaluation, scorer: Scorer, marks: Mapping[str, str] | None = None
+) -> Results:
     """Continues from what a stopped run left there. Every host gets the results, and the leader saves them.
 
-    The caller holds the folder. Results that carry the same `job` are replaced, whatever they are of.
+    The caller holds the folder. `marks` go among the fingerprints. Results with the same mark `job` are replaced,
+    whatever they are of.
     """
-    model = scorer.model
-    weights = digest(model.params, model.layout, scorer.dtype)
-    fingerprints = {"tasks": suite.fingerprint, "weights": weights} | ({"job": job} if job else {})
-    settings = recorded_settings(suite, model, scorer.dtype)
-    if hosts.is_leader():
-        require_replaceable(directory, settings, fingerprints, overwrite=suite.settings.overwrite)
-    cache = OutputCache(
-        directory, [t0x.__version__, scorer.dtype, repr((model.family, model.config, model.adapter)), weights]
-    )
-    results = dataclasses.replace(evaluate_suite(suite, scorer, cache), fingerprints=fingerprints)
+    marks = lineage(epath.Path(evaluation.settings.model).expanduser(), scorer.model.step) | {**(marks or {})}
+    if directory is None:
+        results = evaluation.run(scorer)
+        return dataclasses.replace(results, fingerprints=results.fingerprints | marks)
+    cache, fingerprints = resumed(directory, evaluation, scorer, marks)
+    results = dataclasses.replace(evaluation.run(scorer, cache), fingerprints=fingerprints)
     if hosts.is_leader():
         if cache.reused:
             log.info("Reused %d chunks of rows from the run that was stopped.", cache.reused)
-        results.write(directory, overwrite=suite.settings.overwrite)
+        results.write(directory, overwrite=evaluation.settings.overwrite)
         cache.discard()
     return results
 

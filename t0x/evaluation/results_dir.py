@@ -11,7 +11,7 @@ from etils import epath
 
 from t0x.errors import T0xError
 from t0x.evaluation.predictions import Prediction, parse_prediction
-from t0x.evaluation.settings import NO_EFFECT_ON_RESULTS
+from t0x.evaluation.settings import FOR_FINDING_TASKS, NO_EFFECT_ON_RESULTS, EvalSettings
 from t0x.runtime.files import read_json_lines, whole_or_nothing, write_whole
 from t0x.runtime.paths import is_remote
 
@@ -19,10 +19,10 @@ FORMAT = 3
 SUMMARY, PREDICTIONS = "results.json", "predictions.jsonl"
 
 _ADVICE = "another output folder, or replace them with --overwrite (overwrite=True)."
-_FOUND_IN_FINGERPRINTS = ("download_missing", "skip_missing", "tasks")  # Or they changed nothing.
+_FOUND_IN_FINGERPRINTS = (*FOR_FINDING_TASKS, "download_missing", "skip_missing", "tasks")  # Or they changed nothing.
 
 
-def write_files(directory: epath.Path, summary: Mapping[str, Any], predictions: Iterable[Prediction]) -> None:
+def write_files(directory: epath.Path, summary: Mapping[str, Any], predictions: Iterable[Any]) -> None:
     """In this order, an interruption never leaves predictions beside another summary than theirs, or beside none."""
     checksum = hashlib.sha256()
     with whole_or_nothing(directory / PREDICTIONS) as partial:
@@ -35,26 +35,26 @@ def write_files(directory: epath.Path, summary: Mapping[str, Any], predictions: 
         write_whole(directory / SUMMARY, text + "\n")
 
 
-def read_summary(directory: epath.Path) -> dict[str, Any]:
+def read_summary(directory: epath.Path, command: str = "eval") -> dict[str, Any]:
     path = directory / SUMMARY
     if not path.exists():
         if (directory / "model.json").exists():
             raise T0xError(
                 f"{directory} holds a model. Name its `results` or `eval/<step>`, or an output of `t0x eval`."
             )
-        raise T0xError(f"{directory} does not hold the results of `t0x eval`: it has no {SUMMARY}.")
+        raise T0xError(f"{directory} does not hold the results of `t0x {command}`: it has no {SUMMARY}.")
     try:
         summary = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise T0xError(f"{path} is damaged: {error}.") from error
-    if isinstance(summary, dict) and "kind" in summary:
-        raise T0xError(f"{directory} holds the results of `t0x {summary['kind']}`, not of `t0x eval`.")
+    if isinstance(summary, dict) and (kind := summary.get("kind", "eval")) != command:
+        raise T0xError(f"{directory} holds the results of `t0x {kind}`, not of `t0x {command}`.")
     version = summary.get("format") if isinstance(summary, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise T0xError(f"The results in {directory} have format {version}; this t0x reads up to {FORMAT}. Upgrade t0x.")
     kinds = {"settings": dict, "tasks": list, "datasets": list, "warnings": list}
-    if version not in range(1, FORMAT + 1) or not all(isinstance(summary.get(k), kind) for k, kind in kinds.items()):
-        raise T0xError(f"{directory} does not hold the results of `t0x eval`: {SUMMARY} has other contents.")
+    if version not in range(1, FORMAT + 1) or not all(isinstance(summary.get(k), own) for k, own in kinds.items()):
+        raise T0xError(f"{directory} does not hold the results of `t0x {command}`: {SUMMARY} has other contents.")
     return dict(summary)
 
 
@@ -101,29 +101,32 @@ def _paths(given: Any) -> Iterator[str]:
 
 
 def require_replaceable(
-    directory: epath.Path, settings: Mapping[str, Any], fingerprints: Mapping[str, str], *, overwrite: bool
+    directory: epath.Path,
+    settings: Mapping[str, Any],
+    fingerprints: Mapping[str, str],
+    *,
+    overwrite: bool,
+    command: str = "eval",
 ) -> None:
     """Refuses a folder in which saving these results would lose anything. `overwrite` gives up other results."""
     has_predictions = (directory / PREDICTIONS).exists()
     if not (directory / SUMMARY).exists():
         if has_predictions:
-            raise _not_ours(directory / PREDICTIONS)
+            raise _not_ours(directory / PREDICTIONS, command)
         return
     try:
-        earlier = read_summary(directory)
+        earlier = read_summary(directory, command)
     except T0xError as error:
-        raise _not_ours(directory / SUMMARY) from error
+        raise _not_ours(directory / SUMMARY, command) from error
     if has_predictions and not _has_its_own_predictions(directory, earlier):
-        raise _not_ours(directory / PREDICTIONS)
+        raise _not_ours(directory / PREDICTIONS, command)
     theirs = earlier.get("fingerprints", {})
     # Before format 3, a training run did not mark the results that it wrote in its own directory.
     is_same_job = "job" in fingerprints and (theirs.get("job") == fingerprints["job"] or earlier["format"] < 3)
     if overwrite or is_same_job:
         return
     ignored = {*NO_EFFECT_ON_RESULTS, *(_FOUND_IN_FINGERPRINTS if "tasks" in theirs else ())}
-    differing = [
-        key for key, value in earlier["settings"].items() if key not in ignored and settings.get(key, value) != value
-    ]
+    differing = [key for key, value in settings.items() if key not in ignored and _differs(earlier, key, value)]
     names = {"tasks": "the tasks, rows or templates", "weights": "the model's weights", "answers": "the answers"}
     differing = differing or [
         what for key, what in names.items() if key in theirs and fingerprints.get(key, theirs[key]) != theirs[key]
@@ -135,6 +138,14 @@ def require_replaceable(
             f"{directory} holds the results of another evaluation, which differs in {', '.join(differing)}. Choose "
             + ("another MODEL_DIR, or move them." if "job" in fingerprints else _ADVICE)
         )
+
+
+def _differs(earlier: Mapping[str, Any], key: str, value: Any) -> bool:
+    """Results from before a setting existed ran with its default."""
+    if key in earlier["settings"]:
+        return bool(earlier["settings"][key] != value)
+    default = EvalSettings.recorded_default(key)
+    return key in EvalSettings.model_fields and value != default and bool(value or default)
 
 
 def _has_its_own_predictions(directory: epath.Path, summary: Mapping[str, Any]) -> bool:
@@ -150,7 +161,7 @@ def _has_its_own_predictions(directory: epath.Path, summary: Mapping[str, Any]) 
         return False
 
 
-def _not_ours(path: epath.Path) -> T0xError:
+def _not_ours(path: epath.Path, command: str) -> T0xError:
     return T0xError(
-        f"{path} is not as `t0x eval` wrote it, and would be lost. Move it, or choose another output folder."
+        f"{path} is not as `t0x {command}` wrote it, and would be lost. Move it, or choose another output folder."
     )

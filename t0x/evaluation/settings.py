@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
+import pydantic_core
 
 from t0x.errors import T0xError
 from t0x.evaluation.methods import as_method, built_in_methods
@@ -16,6 +17,7 @@ Normalization = Literal["raw", "token", "character", "unconditional"]
 
 FOR_LOADING = ("base_model", "family", "logical_axis_rules", "max_distance", "mesh", "mlp_activation", "vocabulary")
 FOR_SCORING = ("attention", "batch_tokens", "dtype", "profile_dir")
+FOR_FINDING_TASKS = ("mixture_or_task_module", "seqio_cache_dirs", "tfds_data_dir", "use_cached_tasks")
 FOR_SAVING = ("output_dir", "overwrite", "checkpoints", "checkpoint_timeout")
 # They change where and how fast the work is done, and its results only by rounding.
 NO_EFFECT_ON_RESULTS = ("attention", "batch_tokens", "logical_axis_rules", "mesh", "profile_dir", "t0x_version")
@@ -113,8 +115,13 @@ class EvalSettings(DecodingSettings, frozen=True):
             given["task_feature_lengths"] = self.task_feature_lengths.model_dump(exclude_unset=True)
         return self.checked(given | changes)
 
+    @classmethod
+    def recorded_default(cls, name: str) -> Any:
+        field = cls.model_fields.get(name)
+        return pydantic_core.to_jsonable_python(field.get_default(call_default_factory=True)) if field else None
+
     def recorded(self) -> dict[str, Any]:
         """As JSON. Objects appear by name, with their parameters under `parameters`."""
-        objects: list[Named] = [self.method, *(self.metrics or ())]
+        objects: list[Named] = [*filter(None, [self.method]), *(self.metrics or ())]
         own = {one.name: found for one in objects if (found := parameters(one))}
         return self.model_dump(mode="json", exclude=set(FOR_SAVING)) | {"parameters": own}

@@ -1,6 +1,6 @@
 """The table that an evaluation prints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import tabulate
 
 from t0x.evaluation.aggregation import COUNTS, DatasetResult, TaskResult
 from t0x.evaluation.metrics import ACCURACY
+from t0x.evaluation.seqio_names import SEQIO
 
 _PROTOCOL = "method cloze normalization shots fixed_shots label_words corruption strong_shuffle rouge_stemming".split()
 _CONVENTIONS = ("input_eos", "chat_template", "control_tokens")
@@ -62,20 +63,26 @@ def average_label(splits: int, missing: int) -> str:
 
 
 def _tabulated(rows: Sequence[Sequence[Any]], headers: Sequence[str], form: str, texts: int) -> str:
-    """A column of small numbers, as a user's metric may give, keeps more digits."""
-    columns = [[abs(cell) for cell in column if isinstance(cell, float)] for column in zip(*rows, strict=True)]
-    formats = [
-        ".3f" if 0 < max(column, default=0) < 1 and name != "IQR" else ".1f"
-        for name, column in zip(headers, columns, strict=True)
-    ]
+    formats = float_formats(rows, headers)
     return str(tabulate.tabulate(rows, headers, form, floatfmt=formats, disable_numparse=list(range(texts))))
+
+
+def float_formats(rows: Sequence[Sequence[Any]], headers: Sequence[str]) -> list[str]:
+    return [".1f" if name == "IQR" else float_format(row[place] for row in rows) for place, name in enumerate(headers)]
+
+
+def float_format(cells: Iterable[Any]) -> str:
+    """A column of small numbers, as a user's metric may give, keeps more digits."""
+    return ".3f" if 0 < max((abs(cell) for cell in cells if isinstance(cell, float)), default=0) < 1 else ".1f"
 
 
 def footer(settings: Mapping[str, Any], datasets: Sequence[DatasetResult]) -> list[str]:
     """How the model was asked."""
     protocol = ", ".join(f"{name}={settings[name]}" for name in _PROTOCOL if settings.get(name))
     what = "Each dataset's own metric" if datasets else "Predictions for rows with no label"
-    if {result.metric for result in datasets} == {ACCURACY.name}:
+    if settings["method"] == SEQIO:
+        what = "Each SeqIO task's own metrics"
+    elif {result.metric for result in datasets} == {ACCURACY.name}:
         what = "Accuracy in percent"
     conventions = ", ".join(f"{name}={settings[name]}" for name in _CONVENTIONS if name in settings)
     return [f"{what}, with {protocol}.", *[f"Conventions: {conventions}."] * bool(conventions)]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from t0x.evaluation.evaluation import names_seqio_tasks
 from t0x.evaluation.selection import select_tasks
 from t0x.models.model import Model
 from t0x.tasks.catalog import Dataset, Role
@@ -16,7 +17,7 @@ from t0x.training.pipeline.loader import row_shape
 from t0x.training.pipeline.packing import Packer
 from t0x.training.pipeline.task_feed import mixing_of, mixture_entries
 from t0x.training.settings import TrainSettings
-from t0x.training.validation import evaluations
+from t0x.training.validation import evaluations, open_in_training
 
 SAMPLED_ROWS = 200
 
@@ -41,7 +42,7 @@ def shares(settings: TrainSettings, source: Source) -> tuple[list[Share], dict[s
     """Largest first, with the splits that are missing and why. Under SKIP_MISSING, those have no share."""
     entries, mixing = mixture_entries(settings, source), mixing_of(settings)
     tasks = [task for entry in entries for task in entry.tasks]
-    opened = open_tasks(tasks, "train", source)
+    opened = open_tasks(tasks, settings.train_split, source)
     counts = {part.task: part.rows.count for part in opened.found}
     mixing.check(entries, counts)
     if settings.skip_missing:
@@ -60,7 +61,8 @@ def shares(settings: TrainSettings, source: Source) -> tuple[list[Share], dict[s
 
 
 def evaluation_tasks(settings: TrainSettings, source: Source) -> list[Task]:
-    named = [(own, split_names(own.tasks)) for own in evaluations(settings) if own and own.tasks]
+    """Those with templates."""
+    named = [(e, split_names(e.tasks)) for e in evaluations(settings) if e and e.tasks and not names_seqio_tasks(e)]
     return [task for own, names in named for task in select_tasks(own, names, source.own).tasks]
 
 
@@ -82,6 +84,9 @@ def sample_rows(settings: TrainSettings, source: Source, model: Model) -> RowSam
     feed = open_feed(settings.model_copy(update={"skip_missing": True, "train_steps_relative": 1}), source)
     model, with_choices = feed.taught(model), settings.objective_used.needs_choices
     notes = feed.check(model, with_choices)
+    for evaluation in (e for e in evaluations(settings) if e and names_seqio_tasks(e)):
+        if opened := open_in_training(evaluation, source, feed.direction):
+            opened.check(model)
     packer = Packer(feed.streams(model, with_choices)[0], row_shape(model, settings), pack=settings.pack)
     examples = [example for _ in range(SAMPLED_ROWS) for example in packer.next_row()]
     tokens, flops = sum(example.token_count for example in examples), training_flops(model.network(), examples)

@@ -8,6 +8,7 @@ from typing import Any
 from tabulate import tabulate
 
 from t0x.errors import T0xError
+from t0x.evaluation.seqio_names import is_seqio
 from t0x.models.model import Model
 from t0x.models.weights import count_weights
 from t0x.planning.data import SAMPLED_ROWS, RowSample, Share, evaluation_tasks, leaks, sample_rows, shares
@@ -144,11 +145,7 @@ class Plan:
 def make_plan(settings: TrainSettings, topology: str | None = None) -> Plan:
     hardware = find_topology(topology) if topology else None
     source, model = training_source(settings), _outline(settings)
-    listed, missing = (
-        ([], {})
-        if settings.corpus or settings.mixture_or_task_module not in (None, "seqio_tasks")
-        else shares(settings, source)
-    )
+    listed, missing = ([], {}) if settings.corpus or is_seqio(settings) else shares(settings, source)
     evaluated = evaluation_tasks(settings, source)
     opened = open_tasks(evaluated, None, source)
     missing |= opened.required

@@ -2,11 +2,12 @@
 
 import sys
 import time
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, Self, TypeVar
 
 from tqdm.auto import tqdm
 
-from t0x.runtime import hosts
+Item = TypeVar("Item")
 
 # Between lines. The wait grows with the job's age, so that a day's log stays short.
 _SHORTEST_WAIT, _LONGEST_WAIT, _SHARE_OF_AGE = 10.0, 300.0, 0.1
@@ -15,6 +16,22 @@ _SHORTEST_WAIT, _LONGEST_WAIT, _SHARE_OF_AGE = 10.0, 300.0, 0.1
 def is_interactive() -> bool:
     """Whether standard error can redraw a line. A notebook's can, though it is no terminal."""
     return sys.stderr is not None and (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel"))
+
+
+def _is_leader() -> bool:
+    """A job that has not imported JAX has one host, and should not wait for that import."""
+    hosts = sys.modules.get("t0x.runtime.hosts")
+    return hosts is None or bool(hosts.is_leader())
+
+
+def shown(
+    items: Iterable[Item], description: str, unit: str, total: int | None = None, delay: float = 0
+) -> Iterator[Item]:
+    """The items, with the progress of a loop over them."""
+    with Progress(description, len(items) if isinstance(items, Sized) else total, unit, delay=delay) as progress:
+        for item in items:
+            yield item
+            progress.update()
 
 
 class Progress:
@@ -36,7 +53,7 @@ class Progress:
     ) -> None:
         self.n, self.note = initial, ""  # The note follows the figures.
         self._description, self._total, self._unit, self._initial = description, total, unit, initial
-        self._leave, self._is_hidden = leave, hidden or sys.stderr is None or not hosts.is_leader()
+        self._leave, self._is_hidden = leave, hidden or sys.stderr is None or not _is_leader()
         self._started, self._printed = time.monotonic(), initial
         self._due = self._started + max(delay, _SHORTEST_WAIT)
         self._bar = None

@@ -10,7 +10,6 @@ import time
 
 import jax
 from etils import epath
-from tqdm.auto import tqdm
 
 from t0x.checkpoints.loading import layout_of, read_model
 from t0x.checkpoints.model_dir import best_step, read_description, write_description
@@ -23,6 +22,7 @@ from t0x.runtime.files import write_whole
 from t0x.runtime.hardware import peak_flops
 from t0x.runtime.mesh import Layout
 from t0x.runtime.profiling import recording
+from t0x.runtime.progress import Progress
 from t0x.training.logs import RunLog
 from t0x.training.pipeline.batches import check_sizes
 from t0x.training.pipeline.feed import Feed, open_feed, training_source
@@ -153,9 +153,9 @@ class _Loop:
         if may_evaluate and self._is_due(step, self.settings.eval_period, final_step):
             self._validate(step)
         first_profiled = min(step + 2, final_step)  # The first step mostly compiles.
-        progress = {"initial": step - self.first_step, "total": final_step - self.first_step}
+        done, total = step - self.first_step, final_step - self.first_step
         with (
-            tqdm(desc="Training", unit="step", mininterval=1, disable=not hosts.is_leader(), **progress) as bar,
+            Progress("Training", total, "step", initial=done, leave=True) as progress,
             contextlib.ExitStack() as profile,
         ):
             for step in range(self.start.step + 1, final_step + 1):
@@ -167,8 +167,8 @@ class _Loop:
                 if step == first_profiled + _PROFILED_STEPS - 1:
                     profile.close()
                 self.log.write("metrics", step, figures)
-                bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
-                bar.update()
+                progress.note = f"loss {figures['loss']:.3f}"
+                progress.update()
                 is_named = step in (final_step, *self.settings.checkpoint_steps)
                 if is_saved := is_last or is_named or self._is_due(step, self.settings.checkpoint_period, final_step):
                     self._save(step)

@@ -44,8 +44,8 @@ _FREE_TO_CHANGE = {
     "eval_metrics", "eval_sample", "final_eval_tasks", "final_eval_sample", "mesh", "logical_axis_rules", "attention",
     "rematerialize", "scan_layers", "profile_dir", "loggers",
     "eval_split", "eval_settings", "final_eval_settings", "validation_loss", "validation_rows", "validation_seed",
-    "best_metric", "best_mode", "seqio_cache_dirs", "seqio_seed", "tfds_data_dir", "relative_to_resumed", "checkpoint_steps",
-    "eval_before_training",
+    "best_metric", "best_mode", "seqio_cache_dirs", "seqio_seed", "tfds_data_dir", "validation_settings",
+    "relative_to_resumed", "checkpoint_steps", "eval_before_training",
     "data", "templates", "own_datasets", "corpus", "base_model", "mixing_rate",  # Their contents are compared.
     "input_eos", "chat_template",  # They are compared with the run's conventions.
 }  # fmt: skip

@@ -21,6 +21,9 @@ Normalizer = (
 )
 
 
+EVAL_SAMPLE = 100  # Unless the setting names another number.
+
+_FOR_VALIDATION_LOSS = ("mixture_or_task_name", "pack", "shuffle", "task_feature_lengths", "use_cached_tasks")
 _SCHEDULE_PROBES = (0, 1, 2, 5, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000, 1_000_000)
 
 
@@ -79,6 +82,7 @@ class TrainSettings(Settings, frozen=True):
     validation_loss: bool = True
     validation_rows: Count | None = None
     validation_seed: Seed = 0
+    validation_settings: Part = None
     best_metric: str | None = None
     best_mode: Literal["max", "min"] | None = None
     final_eval_tasks: str | tuple[str, ...] | None = None
@@ -155,6 +159,38 @@ class TrainSettings(Settings, frozen=True):
             if not isinstance(logger, Logger):
                 raise T0xError(f"Each of LOGGERS must be a t0x.Logger, made with brackets in gin, not {logger!r}.")
         return self
+
+    @pydantic.model_validator(mode="after")
+    def _agree_on_evaluation(self) -> Self:
+        for name in ("eval_settings", "final_eval_settings", "validation_settings"):
+            if not isinstance(getattr(self, name), dict | None):
+                raise T0xError(f"{self.macro(name)} must be a dict of settings, by their names in lower case.")
+        for name in sorted(set(self.validation_settings or ()) - set(_FOR_VALIDATION_LOSS)):
+            raise T0xError(f"VALIDATION_SETTINGS cannot hold {name}. It takes {', '.join(_FOR_VALIDATION_LOSS)}.")
+        for name in ("validation_rows", "validation_seed", "validation_settings"):
+            if not (self.validation_loss or self.is_default(name)):
+                raise T0xError(f"{self.macro(name)} is for the validation loss, and VALIDATION_LOSS is False.")
+        if self.best_mode and not self.best_metric:
+            raise T0xError("BEST_MODE needs BEST_METRIC.")
+        if self.best_metric and not self.eval_period:
+            raise T0xError("BEST_METRIC needs an EVAL_PERIOD.")
+        if self.best_metric == "loss" and (self.best_mode == "max" or not self.validation_loss):
+            raise T0xError("BEST_METRIC = 'loss' takes the lowest validation loss. It needs that, and not 'max'.")
+        return self
+
+    @property
+    def validation_split(self) -> str:
+        return self.eval_split or "validation"
+
+    @property
+    def seed_of_data(self) -> int:
+        return self.random_seed if self.data_seed is None else self.data_seed
+
+    def for_validation_loss(self) -> Self:
+        """With VALIDATION_SETTINGS in place of the run's own."""
+        if not self.validation_settings:
+            return self
+        return self.checked({name: getattr(self, name) for name in self.model_fields_set} | self.validation_settings)
 
     @property
     def objective_used(self) -> Objective:

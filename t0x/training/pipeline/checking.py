@@ -3,9 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from tqdm.auto import tqdm
-
 from t0x.prompts.template import Prompt, RenderError
+from t0x.runtime.progress import shown
 from t0x.settings import FeatureLengths
 from t0x.tasks.splits import TaskRows
 from t0x.tasks.task import Direction
@@ -33,7 +32,7 @@ def check_examples(
             most = max(_LEAST_OWN_ROWS, own_prompts // own)
         else:
             most = max(_LEAST_CATALOG_ROWS, _CATALOG_PROMPTS // (len(parts) - own))
-        for index in tqdm(part.rows.spread(most), f"Checking {part.task.name}", unit="row", leave=False, delay=5):
+        for index in shown(part.rows.spread(most), f"Checking {part.task.name}", "row", delay=5):
             if (found := visit(part, index, 0, shuffle=False)) and encoding:
                 is_long = _is_only_too_long(found.prompt, part.task.direction, encoding)
                 prompt = found.prompt if is_long else fitted(part, found, encoding)

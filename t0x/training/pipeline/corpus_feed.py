@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from t0x.checkpoints.conventions import as_trained
 from t0x.errors import T0xError
+from t0x.evaluation.seqio_names import is_seqio
 from t0x.models.model import Model
 from t0x.tasks.task import Direction
 from t0x.tokens.tokenizer import AnyVocabulary
 from t0x.training.pipeline.examples import Example, ExampleStream
 from t0x.training.pipeline.feed_settings import (
     FOR_TASKS,
-    is_seqio,
     refuse,
     refuse_choices,
     stream_count,

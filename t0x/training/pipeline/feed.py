@@ -3,14 +3,15 @@
 from typing import Any, Protocol
 
 from t0x.errors import T0xError
+from t0x.evaluation.seqio_names import is_seqio
 from t0x.models.model import Model
+from t0x.runtime.quiet import start_tensorflow
 from t0x.tasks.mixtures import split_names, unnamed
 from t0x.tasks.splits import Source, open_source
 from t0x.tasks.task import Direction
 from t0x.training.pipeline.corpus_feed import CorpusFeed
 from t0x.training.pipeline.examples import Example, ExampleStream
-from t0x.training.pipeline.feed_settings import is_seqio, refuse
-from t0x.training.pipeline.seqio_feed import SeqioFeed
+from t0x.training.pipeline.feed_settings import refuse
 from t0x.training.pipeline.task_feed import TaskFeed
 from t0x.training.settings import TrainSettings
 
@@ -57,6 +58,14 @@ def training_source(settings: TrainSettings) -> Source:
 
 
 def open_feed(settings: TrainSettings, source: Source, host_groups: int = 1) -> Feed:
+    if not is_seqio(settings):
+        refuse(settings, "is for SeqIO tasks of your own", "validation_settings", "data_seed")
     if settings.corpus:
+        refuse(settings, "is for tasks, and CORPUS has no splits", "train_split", "validation_rows", "validation_seed")
         return CorpusFeed(settings)
-    return SeqioFeed(settings, host_groups) if is_seqio(settings) else TaskFeed(settings, source)
+    if not is_seqio(settings):
+        return TaskFeed(settings, source)
+    start_tensorflow()
+    from t0x.training.pipeline.seqio_feed import SeqioFeed
+
+    return SeqioFeed(settings, host_groups)

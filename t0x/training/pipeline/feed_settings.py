@@ -1,19 +1,19 @@
 """What the kinds of feed share: reading the settings, and refusing those that do not apply."""
 
+import itertools
 import math
 
 from t0x.errors import T0xError
+from t0x.models.model import Model
 from t0x.tasks.task import Direction
-from t0x.training.settings import TrainSettings
+from t0x.training.pipeline.examples import Example, ExampleStream
+from t0x.training.pipeline.loader import row_shape
+from t0x.training.pipeline.packing import Packer
+from t0x.training.settings import EVAL_SAMPLE, TrainSettings
 
 FOR_TASKS = ("held_out_family", "mixing_temperature", "mixing_rate", "train_sample")
 
 _MAX_STREAMS = 64
-
-
-def is_seqio(settings: TrainSettings) -> bool:
-    """`seqio_tasks` registers the catalog, which reads faster directly."""
-    return settings.mixture_or_task_module not in (None, "seqio_tasks")
 
 
 def refuse(settings: TrainSettings, reason: str, *names: str) -> None:
@@ -32,6 +32,13 @@ def one_direction(directions: set[Direction]) -> Direction:
 
 def with_default_eos(settings: TrainSettings, input_eos: bool) -> TrainSettings:
     return settings.model_copy(update={"input_eos": input_eos}) if settings.input_eos is None else settings
+
+
+def validation_sample(stream: ExampleStream, model: Model, settings: TrainSettings) -> list[Example]:
+    if not settings.validation_rows:
+        return list(itertools.islice(stream, settings.eval_sample or EVAL_SAMPLE))
+    packer = Packer(stream, row_shape(model, settings), pack=settings.pack)
+    return [example for _ in range(settings.validation_rows) for example in packer.next_row()]
 
 
 def stream_count(settings: TrainSettings) -> int:

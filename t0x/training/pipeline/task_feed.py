@@ -1,7 +1,6 @@
 """Training data from tasks with templates: the catalog's, and a user's own."""
 
 import functools
-import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable
@@ -20,10 +19,7 @@ from t0x.tasks.splits import Source, TaskRows, open_tasks, require_tasks
 from t0x.tasks.task import Task
 from t0x.training.pipeline.checking import OWN_PROMPTS, check_examples, notes
 from t0x.training.pipeline.examples import Example, ExampleStream
-from t0x.training.pipeline.feed_settings import (
-    one_direction,
-    stream_count,
-)
+from t0x.training.pipeline.feed_settings import one_direction, stream_count, validation_sample
 from t0x.training.pipeline.mixing import MixtureStream, for_choices, has_examples
 from t0x.training.settings import TrainSettings
 
@@ -60,7 +56,8 @@ class TaskFeed:
     def __post_init__(self) -> None:
         self._count, entries = stream_count(self.settings), mixture_entries(self.settings, self.source)
         tasks = [task for entry in entries for task in entry.tasks]
-        opened = require_tasks(tasks, "train", self.source, skip_missing=self.settings.skip_missing, for_training=True)
+        split, skip_missing = self.settings.train_split, self.settings.skip_missing
+        opened = require_tasks(tasks, split, self.source, skip_missing=skip_missing, for_training=True)
         self.parts, empty = self._weighed(entries, opened.found)
         self.datasets = sorted({part.task.dataset.name for part in self.parts})
         trained = {part.task for part in self.parts}
@@ -97,8 +94,8 @@ class TaskFeed:
         return [MixtureStream(*shared, number, self._count, negatives, with_choices) for number in range(self._count)]
 
     def validation_examples(self, model: Model) -> list[Example]:
-        stream = MixtureStream(self._validation_parts, model.encoding(self.settings), seed=0)
-        return list(itertools.islice(stream, self.settings.eval_sample or 100)) if self._validation_parts else []
+        stream = MixtureStream(self._validation_parts, model.encoding(self.settings), self.settings.validation_seed)
+        return validation_sample(stream, model, self.settings) if self._validation_parts else []
 
     def _parts(self, model: Model, with_choices: bool) -> list[TaskRows]:
         parts = self.parts
@@ -111,9 +108,13 @@ class TaskFeed:
     @functools.cached_property
     def _validation_parts(self) -> list[TaskRows]:
         """Not of a dataset whose validation split the paper reports, since a checkpoint may be chosen by these."""
-        tasks = [part.task for part in self.parts if "validation" in part.task.dataset.splits]
+        split = self.settings.validation_split
+        tasks = [p.task for p in self.parts if self.settings.validation_loss and split in p.task.dataset.splits]
         tasks = [task for task in tasks if not task.dataset.role & Role.HELD_OUT]
-        return list(filter(has_examples, open_tasks(tasks, "validation", self.source).found))
+        parts = list(filter(has_examples, open_tasks(tasks, split, self.source).found))
+        if self.settings.eval_split and self.settings.validation_loss and not parts:
+            log.warning("No validation loss: the mixture has no rows in a split %r.", split)
+        return parts
 
     def _weighed(self, entries: list[Entry], found: list[TaskRows]) -> tuple[list[TaskRows], list[str]]:
         """The tasks to train on, with their rows and rates; and the names of those that give no example."""
