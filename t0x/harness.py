@@ -3,6 +3,8 @@
 import contextlib
 import hashlib
 import itertools
+import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +13,6 @@ from lm_eval import utils
 from lm_eval.api.model import TemplateLM
 from lm_eval.api.registry import model_registry
 from lm_eval.models.utils import normalize_gen_kwargs
-from tqdm.auto import tqdm
 
 import t0x
 from t0x.checkpoints.loading import load_model
@@ -19,22 +20,30 @@ from t0x.errors import T0xError, unknown_name
 from t0x.evaluation.evaluate import AnyModel
 from t0x.models.model import Model
 from t0x.ops.matmul import resolve_dtype
-from t0x.scoring.generation import Continuation
+from t0x.runtime.progress import Progress
+from t0x.scoring.decoding.base import Continuation, Decoding
+from t0x.scoring.decoding_settings import DECODING_SETTINGS, DecodingSettings
 from t0x.scoring.request import Request
 from t0x.scoring.scorer import Scorer
 from t0x.settings import Settings
 from t0x.tokens.chat import ChatTemplate
-from t0x.tokens.vocabulary import Tokens
+from t0x.tokens.stopping import Stopping
 
 _T5_LENGTH = 512
 _MOST_NEW_TOKENS = 256
 _REQUESTS_AT_ONCE = 16_384
-_ARGUMENTS = ("pretrained", "dtype", "max_length", "vocabulary", "batch_tokens", "input_eos")
+_ARGUMENTS = ("pretrained", "dtype", "max_length", "vocabulary", "batch_tokens", "input_eos", "seed")
 # The harness passes these itself. t0x packs its own batches, over all devices, and runs no code of a model's.
 _IGNORED_ARGUMENTS = {"batch_size", "max_batch_size", "device", "trust_remote_code"}
-# What else a task may say of generation: options that leave greedy decoding as it is, and values that do.
-_HARMLESS_OPTIONS = {"until", "max_gen_toks", "temperature", "top_p", "top_k", "min_p", "seed"}
-_GREEDY_VALUES = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1}
+# A task's options for generation are t0x's settings, under these names as well as their own.
+_ALIASES = {"num_beams": "beams", "seed": "random_seed"}
+_OPTIONS = (DECODING_SETTINGS - {"stop", "max_tokens", "decoding"}) | {"random_seed"}
+_FOR_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "random_seed")
+# The values at which transformers' options change nothing.
+_NEUTRAL = {
+    "top_k": (0, -1), "min_p": (0,), "repetition_penalty": (1,), "no_repeat_ngram_size": (0,),
+    "early_stopping": (False,), "num_return_sequences": (1,),
+}  # fmt: skip
 
 
 class T0xLM(TemplateLM):
@@ -48,6 +57,7 @@ class T0xLM(TemplateLM):
         vocabulary: str | None = None,
         batch_tokens: int | None = None,
         input_eos: bool | None = None,
+        seed: int = 0,
         **others: Any,
     ) -> None:
         super().__init__()
@@ -56,6 +66,7 @@ class T0xLM(TemplateLM):
         for name, count in {"max_length": max_length, "batch_tokens": batch_tokens}.items():
             if count is not None and (type(count) is not int or count < 1):
                 raise T0xError(f"{name} must be a positive whole number, not {count!r}.")
+        self._seed = Settings.checked({"random_seed": seed}).random_seed
         self._scorer = _scorer_of(pretrained, None if dtype == "auto" else dtype, vocabulary, batch_tokens)
         model = self._scorer.model
         if model.vocabulary is None:
@@ -75,7 +86,7 @@ class T0xLM(TemplateLM):
     def get_model_info(self) -> dict[str, Any]:
         """The harness saves this with its results."""
         used = {"model_dtype": self._scorer.dtype, "max_length": self.max_length, "input_eos": self._input_eos}
-        return used | {"t0x_version": t0x.__version__}
+        return used | {"seed": self._seed, "t0x_version": t0x.__version__}
 
     @property
     def tokenizer_name(self) -> str:
@@ -145,34 +156,26 @@ class T0xLM(TemplateLM):
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
         runs = [
-            (_greedy(options), [request.args for request in own])
-            for options, own in itertools.groupby(requests, key=lambda request: request.args[1])
+            (_decoding(options, self._seed), list(own))
+            for options, own in itertools.groupby(
+                zip(requests, _keys(requests), strict=True), key=lambda pair: pair[0].args[1]
+            )
         ]
         answers: list[str] = []
         with _progress("Generating", len(requests), disable_tqdm) as shown:
-            for (stops, limit), own in runs:
-                generated = self._generate([arguments[0] for arguments in own], stops, limit, shown(len(own)))
-                for arguments, answer in zip(own, generated, strict=True):
-                    self.cache_hook.add_partial("generate_until", arguments, answer)
-                answers += generated
+            for (decoding, stops, limit), own in runs:
+                starts = [self._start(request.args[0], limit, key) for request, key in own]
+                stopping = Stopping.of(self._vocabulary, self._stop_tokens, stops)
+                outputs = self._scorer.decode(starts, stopping.is_finished, decoding, shown(len(own)))
+                for (request, _), (first, *_) in zip(own, outputs, strict=True):
+                    answers.append(stopping.text(first.tokens))
+                    self.cache_hook.add_partial("generate_until", request.args, answers[-1])
         return answers
 
-    def _generate(
-        self, texts: Sequence[str], stops: Sequence[str], limit: int, on_progress: Callable[[float], Any]
-    ) -> list[str]:
+    def _start(self, text: str, limit: int, key: str) -> Continuation:
         if (room := self.max_length - limit * (not self._is_t5)) < 1:
             raise T0xError(f"{limit} new tokens leave no room for a context within max_length, {self.max_length}.")
-        window = max(map(len, map(str.encode, stops)), default=0) + 1  # No token is less than a byte.
-
-        def is_finished(tokens: Sequence[int]) -> bool:
-            return tokens[-1] in self._stop_tokens or any(map(self._vocabulary.decode(tokens[-window:]).count, stops))
-
-        def answer(tokens: Tokens) -> str:
-            text = self._vocabulary.decode([token for token in tokens if token not in self._stop_tokens])
-            return min((text.partition(stop)[0] for stop in stops), key=len, default=text)
-
-        starts = [Continuation(tuple(self.tok_encode(text)[-room:] or [self.prefix_token_id]), limit) for text in texts]
-        return list(map(answer, self._scorer.generate(starts, is_finished, on_progress)))
+        return Continuation(tuple(self.tok_encode(text)[-room:] or [self.prefix_token_id]), limit, key)
 
 
 def _scorer_of(model: AnyModel | None, dtype: str | None, vocabulary: str | None, batch_tokens: int | None) -> Scorer:
@@ -189,19 +192,39 @@ def _scorer_of(model: AnyModel | None, dtype: str | None, vocabulary: str | None
     return Scorer(model, dtype, batch_tokens)
 
 
-def _greedy(given: dict[str, Any]) -> tuple[list[str], int]:
-    """The texts at which to stop, and the most new tokens."""
-    options = dict(normalize_gen_kwargs(given, _MOST_NEW_TOKENS))
-    for name, value in options.items():
-        if name not in _HARMLESS_OPTIONS and value != _GREEDY_VALUES.get(name):
-            raise T0xError(f"t0x only decodes greedily, and this task asks for {name}={value!r}.")
-    return [stop for stop in options["until"] if stop], options["max_gen_toks"]
+def _keys(requests: Sequence[Any]) -> Iterator[str]:
+    """A sample belongs to its task, its document and its repeat, whatever else is asked with it."""
+    repeats: Counter[str] = Counter()
+    for request in requests:
+        name = json.dumps([getattr(request, field, None) for field in ("task_name", "doc_id", "idx")])
+        repeats[name] += 1
+        yield f"{name}/{repeats[name]}"
+
+
+def _decoding(given: dict[str, Any], seed: int) -> tuple[Decoding, list[str], int]:
+    """The way of decoding that a task asks for, the texts at which to stop, and the most new tokens."""
+    normalized = normalize_gen_kwargs(given, _MOST_NEW_TOKENS)
+    options: dict[str, Any] = {_ALIASES.get(name, name): x for name, x in normalized.items() if x is not None}
+    stops, limit = [stop for stop in options.pop("until") if stop], options.pop("max_gen_toks")
+    if options.pop("do_sample"):
+        options = {"temperature": 1.0, "random_seed": seed} | options
+    else:  # Tasks often keep these beside `do_sample: false`, which the harness lets overrule them.
+        options = {name: value for name, value in options.items() if name not in _FOR_SAMPLING}
+    options = {name: value for name, value in options.items() if value not in _NEUTRAL.get(name, ())}
+    if options.get("length_penalty") == 1 and options.get("beam_rule") != "t5x":
+        del options["length_penalty"]
+    for name in options.keys() - _OPTIONS:
+        raise T0xError(f"t0x cannot generate with {name}={options[name]!r}, which this task asks for.")
+    settings = DecodingSettings.checked(options)
+    if settings.num_samples > 1 and not settings.sort_samples:
+        raise T0xError("The harness takes one text for a request. For several samples, give the task `repeats`.")
+    return settings.decoder(), stops, limit
 
 
 @contextlib.contextmanager
 def _progress(what: str, total: int, is_hidden: bool) -> Iterator[Callable[[int], Callable[[float], Any]]]:
     """Gives a function that takes the size of the next call, and returns that call's `on_progress`."""
-    with tqdm(desc=what, total=total, unit="request", mininterval=1, disable=is_hidden) as bar:
+    with Progress(what, total, "request", hidden=is_hidden) as bar:
         planned = 0
 
         def shown(count: int) -> Callable[[float], Any]:

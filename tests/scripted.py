@@ -18,6 +18,7 @@ class Scripted(t0x.Scorer):
             for context, choices in requests
         ]
 
-    def generate(self, requests, is_finished, on_progress=None):
+    def decode(self, requests, is_finished, decoding, on_progress=None):
         vocabulary = self.model.vocabulary
-        return [(*vocabulary.encode(self.script(vocabulary.decode(text))), vocabulary.eos) for text, _ in requests]
+        answers = (self.script(vocabulary.decode(request[0])) for request in requests)
+        return [[t0x.Generated((*vocabulary.encode(answer), vocabulary.eos))] for answer in answers]

@@ -67,6 +67,20 @@ def test_a_decoder_scores_and_generates_as_the_slow_method(tmp_path, dtype):
     assert dtype == "bfloat16" or all(score.is_greedy for score in scores)
 
 
+@pytest.mark.parametrize(("dtype", "attention"), WAYS)
+def test_beams_and_samples_score_as_the_slow_method_and_repeat_exactly(t5, dtype, attention):
+    """The short contexts' eight branches attend to the encoder by another path than the long ones' three."""
+    generator, scorer = np.random.default_rng(0), t0x.Scorer(t5, dtype, attention=attention)
+    for longest, way in [(90, t0x.BeamSearch(3, 0, num_outputs=3)), (9, t0x.Sampling(0.9, 50, 0.9, num_outputs=8))]:
+        requests = [(random_tokens(generator, longest), 6) for _ in range(3)]
+        rows = scorer.decode(requests, lambda _: False, way)
+        assert rows == scorer.decode(requests, lambda _: False, way)
+        for (context, _), row in zip(requests, rows, strict=True):
+            expected = [slow_t5.log_likelihood(t5, context, tokens) for tokens, _ in row]
+            assert [score for _, score in row] == pytest.approx(expected, rel=2 * TOLERANCES[dtype])
+            assert len({tokens for tokens, _ in row}) == way.num_outputs
+
+
 @dataclasses.dataclass(frozen=True)
 class Recorder:
     """In place of the optimizer, it leaves the gradient where the weights were."""

@@ -148,6 +148,20 @@ def test_generation_ends_at_the_models_stop_tokens(tiny):
     assert T0xLM(tiny).generate_until(request) != T0xLM(stopping).generate_until(request) == [""]
 
 
+def test_a_task_gets_its_beams_and_a_sample_of_its_own_for_each_repeat(tiny):
+    scorer, options = t0x.Scorer(tiny), {"until": [], "max_gen_toks": 6}
+    model, start = T0xLM(scorer), (tiny.vocabulary.encode("Is it?"), 6)
+    [[best]] = scorer.decode([start], lambda tokens: tokens[-1] == 1, t0x.BeamSearch(4, 2))
+    beams = model.generate_until(asked("Is it?", options | {"num_beams": 4, "length_penalty": 2}))
+    assert model.generate_until(asked("Is it?", options)) != beams == [tiny.vocabulary.decode(best.tokens)]
+
+    sampled = "Is it?", options | {"do_sample": True, "top_k": 0, "top_p": 0.95}
+    requests = [SimpleNamespace(args=sampled, task_name="a", doc_id=document) for document in (0, 0, 1, 1)]
+    texts = model.generate_until(requests)
+    assert len(set(texts)) == 4
+    assert model.generate_until(requests[2:]) == texts[2:] != T0xLM(scorer, seed=1).generate_until(requests[2:])
+
+
 def test_an_empty_context_and_no_requests_are_allowed(tiny):
     model = T0xLM(t0x.Scorer(tiny))
     assert model.loglikelihood(asked("", "Yes")) == model.loglikelihood(asked(" ", "Yes"))
@@ -172,8 +186,9 @@ def test_bad_model_arguments_are_named(arguments, cause):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda model: model.generate_until(asked("Hi", {"temperature": 0.7})), "do_sample=True"),
-        (lambda model: model.generate_until(asked("Hi", {"num_beams": 4})), "num_beams=4"),
+        (lambda model: model.generate_until(asked("Hi", {"temperature": 0.7, "min_p": 0.1})), "min_p=0.1"),
+        (lambda model: model.generate_until(asked("Hi", {"temperature": 0.7, "num_beams": 4})), "Choose one"),
+        (lambda model: model.generate_until(asked("Hi", {"num_beams": 4, "early_stopping": True})), "early_stopping"),
         (lambda model: model.generate_until(asked("Hi", {"no_repeat_ngram_size": 2})), "no_repeat_ngram_size=2"),
         (lambda model: model.loglikelihood(asked("Hi", LONG)), "'The miller .* max_length, 8"),
         (lambda model: model.loglikelihood(asked("Hi", " ")), "' ' has 0 tokens"),

@@ -44,4 +44,5 @@ def caveats(suite: Suite, tasks: Sequence[TaskResult], trained_on: Sequence[str]
         names = ", ".join(affected) if len(affected) <= _MOST_NAMED else f"{len(affected)} datasets"
         yield f"{lost:,} characters of {names} are not in the model's vocabulary, and were lost."
     if unfinished := sum(task.unfinished for task in tasks):
-        yield f"{unfinished:,} answers reached TASK_FEATURE_LENGTHS['targets'] before they ended."
+        limit = "MAX_TOKENS" if settings.max_tokens else "TASK_FEATURE_LENGTHS['targets']"
+        yield f"{unfinished:,} answers reached {limit} before they ended."

@@ -20,7 +20,7 @@ from t0x.scoring.scorer import Scorer
 def evaluate_suite(suite: Suite, scorer: Scorer, cache: OutputCache | None = None) -> Results:
     model, unscored = scorer.model, Unscored()
     encoding = model.encoding(suite.settings)
-    inference = Inference(scorer, encoding, cache or OutputCache())
+    inference = Inference(scorer, encoding.stopping(suite.settings.stop), cache or OutputCache(), suite.settings)
     tallies = [Tally(task.metrics) for task in suite.tasks]
 
     examples = make_examples(suite, encoding, unscored)  # A template renders each row.

@@ -17,6 +17,16 @@ class Asked(NamedTuple):
     example: EvalExample
     query: Query
 
+    @property
+    def key(self) -> str:
+        """Picks the row's samples. A user's dataset is named after its file, which must not matter."""
+        task, row = self.example.task, self.example.row
+        return f"{task.template.name}/{row}" if task.is_strict else f"{task.name}/{self.example.split.split}/{row}"
+
+    @property
+    def place(self) -> str:
+        return f"Row {self.example.row} of {self.example.task.name}"
+
 
 def is_truncated(example: EvalExample, query: Query) -> bool:
     prompts = example.prompt, *example.shots

@@ -55,7 +55,8 @@ class PositionBias(Module):
     def decoder(self, batch: DecoderBatch, past: Past | None) -> Bias:
         rows, positions = batch.depths.shape
         cached = past.subtree_ends.shape[1] if past else 0
-        key_depths = jnp.concatenate([jnp.broadcast_to(np.arange(cached), (rows, cached)), batch.depths], axis=1)
+        cached_depths = np.arange(cached) if past is None or past.depths is None else past.depths
+        key_depths = jnp.concatenate([jnp.broadcast_to(cached_depths, (rows, cached)), batch.depths], axis=1)
         buckets = distance_buckets(np.arange(cached + positions), self.config.num_buckets, self.config.max_distance)
         distances = jnp.maximum(batch.depths[:, :, None] - key_depths[:, None, :], 0)
         if self.compute.layout.platform == "cpu":

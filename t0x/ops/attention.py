@@ -25,10 +25,13 @@ class Cache(NamedTuple):
 
 
 class Past(NamedTuple):
-    """How a piece of a tree joins the cached path that leads to it. In generation, a piece is one position."""
+    """How a piece of a tree joins the cached path that leads to it. In generation, a piece is one step."""
 
     subtree_ends: Int[Ids, "rows cached"]  # For each cached depth, where its descendants in this piece end.
     slots: Int[Ids, "rows positions"]  # The depth at which to cache each position; out of range if it is not needed.
+    # With beams, a cache holds a tree, in any order. Then each cached position also has these:
+    subtree_starts: Int[Ids, "rows cached"] | None = None  # Where its descendants in this piece start.
+    depths: Int[Ids, "rows cached"] | None = None
 
 
 def empty_cache(compute: Compute, rows: int, heads: int, depth: int, dim: int) -> Cache:
@@ -49,7 +52,12 @@ def ancestors(subtree_ends: Int[Ids, "rows positions"], past: Past | None) -> Bo
     """The keys are the cached depths, if there are any, and then the positions."""
     index = np.arange(subtree_ends.shape[1])
     own = jnp.less(index[:, None], subtree_ends[:, None, :]) & (index <= index[:, None])
-    return own if past is None else jnp.concatenate([jnp.less(index[:, None], past.subtree_ends[:, None, :]), own], -1)
+    if past is None:
+        return own
+    cached = jnp.less(index[:, None], past.subtree_ends[:, None, :])
+    if past.subtree_starts is not None:
+        cached &= jnp.greater_equal(index[:, None], past.subtree_starts[:, None, :])
+    return jnp.concatenate([cached, own], -1)
 
 
 def _exponentials(scores: Float[Array, "... keys"]) -> tuple[Float[Array, "... keys"], Float[Array, "... 1"]]:

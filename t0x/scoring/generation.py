@@ -1,16 +1,19 @@
-"""Greedy decoding. Rows share a pool of slots: a finished row gives up its slot, and the pool shrinks at the end."""
+"""The decoding loop. Rows share a pool of slots: a finished row gives up its slot, and the pool shrinks at the end.
+
+A slot has a row's branches, be they beams or samples, so they share the encoder's output and the context's cache.
+"""
 
 import functools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt32
 
 from t0x.errors import T0xError
 from t0x.models.module import Params
@@ -19,6 +22,8 @@ from t0x.ops.attention import Cache, Past
 from t0x.ops.batch import START_TOKEN, DecoderBatch, EncoderBatch
 from t0x.runtime.mesh import Layout
 from t0x.runtime.stages import Call, in_stages
+from t0x.scoring.cached_tree import CachedTree
+from t0x.scoring.decoding.base import Continuation, Decoding, Generated, IsFinished, Search
 from t0x.scoring.planner import call_size, pack_rows, round_up
 from t0x.scoring.prefix_tree import PrefixTree
 from t0x.scoring.rows import lay_out_trees
@@ -31,17 +36,18 @@ _CHEAP_SLOTS = 64  # On an accelerator, a step with fewer takes as long.
 _HEADROOM = 32  # Positions by which a cache outgrows its deepest row.
 
 
-class Continuation(NamedTuple):
-    context: Tokens
-    limit: int  # The most tokens to add.
-
-
 @dataclass(eq=False)
 class _Row:
     encoded: Tokens  # What the encoder reads, if there is one.
-    decoded: list[int]  # What the decoder has read, and then the token that it reads next.
+    prefix: Tokens  # What the decoder reads before it writes.
     limit: int
-    output: list[int] = field(default_factory=list)
+    search: Search
+    steps: int = 0
+
+    @property
+    def depth(self) -> int:
+        """Of the tokens that it reads next."""
+        return len(self.prefix) - 1 + self.steps
 
 
 class _Shape(NamedTuple):
@@ -51,36 +57,35 @@ class _Shape(NamedTuple):
 
 
 def generate(
-    pool: "Pool",
-    requests: Sequence[Continuation],
-    is_finished: Callable[[Sequence[int]], bool],
-    on_progress: Callable[[float], Any],
-) -> list[Tokens]:
-    rows = {
-        request: _Row(request.context, [START_TOKEN], request.limit)
-        if pool.has_encoder
-        else _Row((), list(request.context), request.limit)
-        for request in requests
-    }
+    pool: "Pool", requests: Sequence[Continuation], is_finished: IsFinished, on_progress: Callable[[float], Any]
+) -> list[list[Generated]]:
+    decoding = pool.decoding
+    requests = requests if decoding.is_random else [request._replace(key=None) for request in requests]
+    searches = {request: decoding.searches(request, is_finished) for request in requests}
+    rows = [
+        _Row(context, (START_TOKEN,), limit, search) if pool.has_encoder else _Row((), context, limit, search)
+        for (context, limit, _), own in searches.items()
+        for search in own
+    ]
     # Longest first, so that the rows in the pool are alike in length.
-    waiting = deque(sorted(rows.values(), key=lambda row: -len(row.encoded) - len(row.decoded)))
+    waiting = deque(sorted(rows, key=lambda row: -len(row.encoded) - len(row.prefix)))
     capacity = pool.capacity(waiting) if waiting else 0
     while waiting or pool.rows:
         free = capacity - len(pool.rows)
         # Contexts are read more cheaply many at a time.
         pool.admit([waiting.popleft() for _ in range(min(free, len(waiting)) if 4 * free >= capacity else 0)])
-        for row, token in pool.step().items():
-            row.decoded.append(token)
-            row.output.append(token)
-            if len(row.output) == row.limit or is_finished(row.output):
-                del pool.rows[row]
+        pool.step()
         on_progress(1 - (len(waiting) + len(pool.rows)) / len(rows))
-    return [tuple(rows[request].output) for request in requests]
+    return [decoding.ordered([one for search in searches[request] for one in search.outputs]) for request in requests]
 
 
 class Pool:
-    def __init__(self, network: Network, params: Params, output_params: Params, call: Call, batch_tokens: int) -> None:
+    def __init__(
+        self, network: Network, params: Params, output_params: Params, call: Call, batch_tokens: int, decoding: Decoding
+    ) -> None:
         self.has_encoder, self._output_params, self._call = network.has_encoder, output_params, call
+        self.decoding, self._branches = decoding, decoding.branches
+        self._tree = CachedTree(self._branches) if self._branches > 1 else None  # One branch lies by its depths.
         self._network, self._params, self._batch_tokens = network, params, batch_tokens
         self._layout = network.compute.layout
         self.rows: dict[_Row, int] = {}  # With their slots.
@@ -92,9 +97,12 @@ class Pool:
     def capacity(self, rows: Sequence[_Row]) -> int:
         cache_bytes = sum(x.nbytes for x in jax.tree.leaves(self._caches)) // self._shape.slots
         encoded_bytes = self._encoded.nbytes // self._shape.slots
-        largest = max(cache_bytes * (len(row.decoded) + row.limit) + encoded_bytes * len(row.encoded) for row in rows)
+        largest = max(
+            cache_bytes * (len(row.prefix) + self._branches * row.limit) + encoded_bytes * len(row.encoded)
+            for row in rows
+        )
         room = (self._layout.gpu_bytes or 8 * _SLOT_BYTES) // 8
-        most = max(_FEWEST_SLOTS, min(self._batch_tokens // 8, room // largest))
+        most = max(_FEWEST_SLOTS, min(self._batch_tokens // 8 // self._branches, room // largest))
         return self._layout.replicas << (most.bit_length() - 1)
 
     def admit(self, joining: Sequence[_Row]) -> None:
@@ -103,11 +111,14 @@ class Pool:
         self._reshape(
             _Shape(
                 self._slots_for(len(everyone)),
-                self._depth_for(everyone),
+                self._depth_for(joining),
                 round_up(max(len(row.encoded) for row in everyone), (16, 24)),
             )
         )
         self.rows |= zip(joining, sorted({*range(self._shape.slots)} - {*self.rows.values()}), strict=False)
+        if self._tree:
+            for row in joining:
+                self._tree.start(self.rows[row], row.depth)
         for batch, slots in self._packed(joining):
             places = batch.depths
             if self.has_encoder:
@@ -127,24 +138,57 @@ class Pool:
                 read,
             )
 
-    def step(self) -> dict[_Row, int]:
-        """Each row's next token."""
-        tokens, depths, lengths = fields = np.zeros((3, self._shape.slots, 1), np.int32)
-        for row, slot in self.rows.items():
-            fields[:, slot, 0] = row.decoded[-1], len(row.decoded) - 1, len(row.encoded)
-        ones, is_cached = np.ones_like(tokens), np.arange(self._shape.depth) < depths
-        batch, past = self._layout.place_rows(
-            (DecoderBatch(tokens, ones, depths, ones), Past(is_cached.astype(np.int32), depths))
+    def step(self) -> None:
+        """Advances every row's search by a token, and lets go of those that end."""
+        tokens, scores = self._candidates()
+        for row, slot in list(self.rows.items()):
+            row.search.advance(tokens[slot], scores[slot])
+            row.steps += 1
+            if row.search.outputs:
+                del self.rows[row]
+            elif row.steps == row.limit:
+                raise T0xError(f"A search of {self.decoding} has no outputs at its limit of {row.limit} tokens.")
+        if self._tree:
+            self._tree.branch({slot: row.search.parents for row, slot in self.rows.items() if row.search.parents})
+
+    def _candidates(self) -> tuple[list[list[list[int]]], list[list[list[float]]]]:
+        """By slot and branch."""
+        shape, slots = (self._shape.slots, self._branches), list(self.rows.values())
+        tokens, depths, lengths = np.zeros((3, *shape), np.int32)
+        seeds = np.zeros(shape, np.uint64)
+        tokens[slots] = [self._padded(row.search.last_tokens or row.prefix[-1:]) for row in self.rows]
+        depths[slots], lengths[slots] = [[row.depth] for row in self.rows], [[len(row.encoded)] for row in self.rows]
+        if self.decoding.is_random:
+            seeds[slots] = [self._padded(row.search.seeds) for row in self.rows]
+        ones = np.ones_like(tokens)
+        past = (
+            self._tree.grow(depths)
+            if self._tree
+            else Past((np.arange(self._shape.depth) < depths).astype(np.int32), depths)
         )
-        segments = (np.arange(self._shape.length) < lengths).astype(np.int32)
+        batch, past, key_data = self._layout.place_rows(
+            (
+                DecoderBatch(tokens, ones, depths, ones.cumsum(axis=1, dtype=np.int32)),
+                past,
+                np.stack([seeds >> 32, seeds, depths.astype(np.uint64)], axis=-1).astype(np.uint32),
+            )
+        )
+        segments = (np.arange(self._shape.length) < lengths[:, :1]).astype(np.int32)
         encoded = Encoded(self._encoded, self._layout.place_rows(segments)) if self.has_encoder else None
         hidden, self._caches = decode(self._call, self._network, self._params, batch, encoded, past, self._caches)
-        best = self._layout.to_host(_most_likely(self._call, self._network, self._output_params, hidden))
-        if (best[list(self.rows.values())] < 0).any():
+        chosen = _choose(self._call, (self._network, self.decoding), self._output_params, hidden, key_data)
+        best = self._layout.to_host(chosen[0])
+        scores = self._layout.to_host(chosen[1]) if chosen[1].size else np.zeros(chosen[1].shape)
+        if (best[slots] < 0).any():
             raise T0xError(
                 "The model gave non-finite logits: its weights hold NaN or infinity, or its activations overflow."
             )
-        return {row: int(best[slot]) for row, slot in self.rows.items()}
+        return best.tolist(), scores.tolist()
+
+    def _padded(self, values: Sequence[int]) -> Sequence[int]:
+        """The last stands in for the branches that have none."""
+        missing = self._branches - len(values)
+        return [*values, *[values[-1]] * missing] if missing else values
 
     def _slots_for(self, rows: int) -> int:
         """An empty pool is made to measure. One in use changes only by a power of two, since that copies its caches."""
@@ -152,13 +196,19 @@ class Pool:
         needed, now = -(-rows // replicas), self._shape.slots // replicas
         if not self.rows:
             return replicas * round_up(needed, (_FEWEST_SLOTS, 12, 20, 28))
-        fewest = round_up(needed, (_FEWEST_SLOTS if self._layout.platform == "cpu" else _CHEAP_SLOTS,))
+        cheap = _FEWEST_SLOTS if self._layout.platform == "cpu" else round_up(_CHEAP_SLOTS // self._branches, (2,))
+        fewest = round_up(needed, (cheap,))
         return replicas * (now if needed <= now < 1.5 * fewest else fewest)
 
-    def _depth_for(self, rows: Sequence[_Row]) -> int:
-        deepest = max(len(row.decoded) for row in rows)
-        final = max(len(row.decoded) + row.limit - len(row.output) - 1 for row in rows)
-        wanted = round_up(min(final, max(deepest + _HEADROOM - 1, deepest * 5 // 4)), (32, 40, 48, 56))
+    def _depth_for(self, joining: Sequence[_Row]) -> int:
+        rows, branches = [*self.rows, *joining], self._branches
+        deepest = max(row.depth for row in rows) + branches
+        if self._tree and self.rows:
+            deepest = max(deepest, int(self._tree.sizes()[list(self.rows.values())].max()))
+        final = max(len(row.prefix) - 1 + branches * row.limit for row in rows)
+        wanted = round_up(
+            min(final, max(deepest + _HEADROOM * min(branches, 2) - 1, deepest * 5 // 4)), (32, 40, 48, 56)
+        )
         return self._shape.depth if self.rows and deepest <= self._shape.depth < 2 * wanted else wanted
 
     def _reshape(self, shape: _Shape) -> None:
@@ -172,13 +222,15 @@ class Pool:
         else:
             self._caches.clear()
             self._caches = self._network.empty_caches(shape.slots, shape.depth)
+        if self._tree:
+            self._tree.take(kept, shape.depth)
         if self.has_encoder:
             self._encoded = self._call(_take, (self._layout, shape.length), self._encoded, kept)
         self._shape, self.rows = shape, {row: slot for slot, row in enumerate(self.rows)}
 
     def _packed(self, rows: Sequence[_Row]) -> Iterator[tuple[DecoderBatch, Int[Array, "rows length"]]]:
         """The contexts end to end, each as a tree of one branch, and the slot of each token's row."""
-        slots = {id(tree := PrefixTree(row.encoded or tuple(row.decoded[:-1]))): (tree, self.rows[row]) for row in rows}
+        slots = {id(tree := PrefixTree(row.encoded or row.prefix[:-1])): (tree, self.rows[row]) for row in rows}
         trees = [tree for tree, _ in slots.values() if tree.context]
         call_tokens = call_size(trees, self._batch_tokens, self._layout.replicas)
         for length, count, packed in pack_rows(trees, call_tokens, self._network.compute):
@@ -215,9 +267,17 @@ def _scatter(
 
 
 @in_stages
-def _most_likely(network: Network, params: Params, hidden: Float[Array, "slots 1 emb"]) -> Int[Array, " slots"]:
-    """Negative where the logits are not finite. Two plain reductions are faster than an argmax."""
-    logits = network.run("logits", params, hidden[:, 0])
-    highest, size = logits.max(axis=-1, keepdims=True), logits.shape[-1]
-    first = jnp.where(logits == highest, jnp.arange(size, dtype=jnp.float32), size).min(axis=-1).astype(jnp.int32)
-    return jnp.where(jnp.isfinite(highest[:, 0]) & (first < size), first, -1)
+def _choose(
+    static: tuple[Network, Decoding],
+    params: Params,
+    hidden: Float[Array, "slots branches emb"],
+    key_data: UInt32[Array, "slots branches 3"],
+) -> tuple[Int[Array, "slots branches candidates"], Float[Array, "slots branches scores"]]:
+    """Tokens are negative where the logits are not finite. A key is made of a branch's seed and its depth."""
+    network, decoding = static
+    logits, key_data = network.run("logits", params, hidden.reshape(-1, hidden.shape[-1])), key_data.reshape(-1, 3)
+    keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(key_data[:, :2], impl="threefry2x32"), key_data[:, 2])
+    tokens, scores = decoding.candidates(logits, keys)
+    is_sound = jnp.isfinite(logits.max(axis=-1, keepdims=True)) & ~jnp.isnan(scores).any(axis=-1, keepdims=True)
+    tokens, scores = (x.reshape(*hidden.shape[:2], x.shape[-1]) for x in (jnp.where(is_sound, tokens, -1), scores))
+    return tokens, scores

@@ -25,8 +25,10 @@ from t0x.runtime.compilation_cache import enable_compilation_cache
 from t0x.runtime.programs import Programs
 from t0x.runtime.stages import Call
 from t0x.scoring.decoder_passes import DecoderPasses
+from t0x.scoring.decoding.base import Continuation, Decoding, Generated, IsFinished
+from t0x.scoring.decoding.greedy import Greedy
 from t0x.scoring.encoder_decoder_passes import EncoderDecoderPasses
-from t0x.scoring.generation import Continuation, Pool, generate
+from t0x.scoring.generation import Pool, generate
 from t0x.scoring.output_layer import OutputLayer, States
 from t0x.scoring.request import Request, Score
 from t0x.scoring.rows import Choices
@@ -130,20 +132,34 @@ class Scorer:
             return [[scores[tuple(context), tuple(choice)] for choice in choices] for context, choices in requests]
 
     def generate(
-        self,
-        requests: Sequence[Continuation],
-        is_finished: Callable[[Sequence[int]], bool],
-        on_progress: Progress = lambda _: None,
+        self, requests: Sequence[Continuation], is_finished: IsFinished, on_progress: Progress = lambda _: None
     ) -> list[Tokens]:
         """The greedy continuation of each context, until `is_finished` says so or it reaches its limit."""
-        requests = [Continuation(tuple(context), limit) for context, limit in requests]
+        return [output.tokens for (output,) in self.decode(requests, is_finished, Greedy(), on_progress)]
+
+    def decode(
+        self,
+        requests: Sequence[Continuation],
+        is_finished: IsFinished,
+        decoding: Decoding,
+        on_progress: Progress = lambda _: None,
+    ) -> list[list[Generated]]:
+        """Each request's outputs under a way of decoding, such as `t0x.BeamSearch()` or `t0x.Sampling()`.
+
+        A request is a context, the most tokens to add, and optionally a key that picks its random numbers.
+        """
+        requests = [
+            Continuation(tuple(context), limit, number if key is None else key)
+            for number, (context, limit, key) in enumerate(Continuation(*request) for request in requests)
+        ]
         room = self.model.max_positions or math.inf
-        for number, (context, limit) in enumerate(requests):
+        for number, (context, limit, _) in enumerate(requests):
             self._check(number, context)
             if not 0 < limit <= room + 1 - len(context):
                 raise T0xError(f"Request {number} asks for {limit} tokens after {len(context):,}, which cannot be.")
         with self._timed():
-            pool = Pool(self._network, self._params, self._output_params, self._programs.call, self.batch_tokens)
+            weights = self._params, self._output_params
+            pool = Pool(self._network, *weights, self._programs.call, self.batch_tokens, decoding)
             return generate(pool, requests, is_finished, on_progress)
 
     def _check(self, number: int, *sequences: Tokens) -> None:

@@ -44,7 +44,9 @@ class RowFormat:
         """It is never rendered. It tells the rest of t0x which fields are read, and whether there are choices."""
         context = f"{{{{ {_CONTEXT} }}}}" * (self.input_field == "instruction")
         jinja = f"{{{{ {self.input_field} }}}}{context}|||{{{{ {_TARGETS[self.input_field] or _MESSAGES} }}}}"
-        return Template(dataset, "as written", jinja, f"{{{{ {_CHOICES} }}}}" if self.has_choices else None)
+        if self.has_choices:
+            return Template(dataset, "as written", jinja, f"{{{{ {_CHOICES} }}}}")
+        return Template(dataset, "as written", jinja, metrics=("Squad", "ROUGE"))
 
     def read(self, row: Row, with_target: bool) -> Prompt:
         target_field = _TARGETS[self.input_field]

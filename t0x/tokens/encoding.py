@@ -85,9 +85,8 @@ class Encoding(abc.ABC):
     def stopping(self, strings: tuple[str, ...] | None) -> "Encoding | Stopping":
         """What has `is_finished` and `answer` for these stop strings. With None, the model's conventions hold."""
         if strings is not None and strings not in self._stoppings:
-            stopping = Stopping(self._vocabulary, self.stop_tokens, strings)
-            for text in stopping.unwritable():
-                raise T0xError(f"The model's vocabulary cannot write {text!r}, so --stop would never meet it.")
+            stopping = Stopping.of(self._vocabulary, self.stop_tokens, strings)
+            stopping.require_writable(lambda text: self._vocabulary.encode_bare(text, False))
             self._stoppings[strings] = stopping
         return self if strings is None else self._stoppings[strings]
 

@@ -1,36 +1,36 @@
 """Where a generated text ends: at a stop token, or at any of some strings."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
+from t0x.errors import T0xError
 from t0x.tokens.tokenizer import AnyVocabulary
 
 
 class Stopping:
-    """A string that is a control token's text stops at that token, since decoded text leaves those out."""
-
-    def __init__(self, vocabulary: AnyVocabulary, stop_tokens: Collection[int], strings: Sequence[str]) -> None:
-        self._vocabulary = vocabulary
-        controls = {text for text in strings if text in vocabulary.controls.texts}
-        self.stop_tokens = frozenset({*stop_tokens, *(vocabulary.encode_bare(text)[-1] for text in controls)})
-        self._strings = [text for text in strings if text not in controls]
+    def __init__(self, decode: Callable[[list[int]], str], tokens: Collection[int], strings: Sequence[str]) -> None:
+        self._decode, self.stop_tokens, self.strings = decode, frozenset(tokens), strings
         self._window = max(map(len, map(str.encode, strings)), default=0) + 1  # No token is less than a byte.
+
+    @classmethod
+    def of(cls, vocabulary: AnyVocabulary, tokens: Collection[int], strings: Sequence[str]) -> "Stopping":
+        """A string that is a control token's text stops at that token, since decoded text leaves those out."""
+        controls = {text: vocabulary.encode_bare(text)[-1] for text in strings if text in vocabulary.controls.texts}
+        return cls(vocabulary.decode, {*tokens, *controls.values()}, [x for x in strings if x not in controls])
 
     def is_finished(self, generated: Sequence[int]) -> bool:
         if generated[-1] in self.stop_tokens:
             return True
-        return bool(self._strings) and any(
-            map(self._vocabulary.decode(generated[-self._window :]).count, self._strings)
-        )
+        return bool(self.strings) and any(map(self._decode(list(generated[-self._window :])).count, self.strings))
 
     def text(self, generated: Sequence[int]) -> str:
         """Up to the first of the strings."""
-        text = self._vocabulary.decode([token for token in generated if token not in self.stop_tokens])
-        return min((text.partition(stop)[0] for stop in self._strings), key=len, default=text)
+        text = self._decode([token for token in generated if token not in self.stop_tokens])
+        return min((text.partition(stop)[0] for stop in self.strings), key=len, default=text)
 
     def answer(self, generated: Sequence[int]) -> str:
         return self.text(generated).strip()
 
-    def unwritable(self) -> list[str]:
-        """The strings that the vocabulary cannot spell, such as a newline in T5's."""
-        decode, encode = self._vocabulary.decode, self._vocabulary.encode_bare
-        return [text for text in self._strings if text not in decode(encode(f"a{text}a", False))]
+    def require_writable(self, encode: Callable[[str], Sequence[int]]) -> None:
+        """T5's vocabulary has no newline, for one."""
+        for text in (text for text in self.strings if text not in self._decode(list(encode(f"a{text}a")))):
+            raise T0xError(f"The model's vocabulary cannot write {text!r}, so --stop would never meet it.")

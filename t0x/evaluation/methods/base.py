@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from t0x.evaluation.examples import EvalExample
     from t0x.evaluation.predictions import Prediction
     from t0x.evaluation.settings import EvalSettings
+    from t0x.scoring.decoding.base import Generated
 
 
 class Answer(NamedTuple):
@@ -37,6 +38,12 @@ def by_log_likelihood(scores: Sequence[Any]) -> Answer:
     return Answer([score.log_likelihood for score in scores])
 
 
+class Written(tuple[int, ...]):
+    """The tokens of a query's first output. `outputs` has them all, each with its tokens and its score."""
+
+    outputs: "Sequence[Generated]" = ()
+
+
 class Query(NamedTuple):
     """What a method asks the model about one example.
 
@@ -46,7 +53,8 @@ class Query(NamedTuple):
             that the method needs. `encoding.pair` makes them.
         read: Turns the model's output into an `Answer`. It gets a score for each pair, with `log_likelihood`, `tokens`
             and `is_greedy`; or the generated tokens. By default the most likely choice wins.
-        max_tokens: If not 0, the model generates up to this many tokens after the first pair's context.
+        max_tokens: If not 0, the model generates up to this many tokens after the first pair's context. It decodes
+            as the settings say.
     """
 
     input: str
