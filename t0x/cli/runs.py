@@ -83,7 +83,7 @@ def _add_host_flags(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const=True,
         type=as_switch,
-        metavar="",
+        metavar="BOOL",
         help="fail if there are no others to join",
     )
 

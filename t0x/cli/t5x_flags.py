@@ -29,7 +29,7 @@ def add_t5x_flags(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="where SeqIO's cached tasks are",
     )
-    group.add_argument(*_ALWAYS_SO, nargs="?", action=_Binding, metavar="", help="t0x's messages always go there")
+    group.add_argument(*_ALWAYS_SO, nargs="?", action=_Binding, metavar="BOOL", help="t0x's messages always go there")
     group.add_argument(*_FOR_ABSL, action=_Unused, help=argparse.SUPPRESS)
     group.add_argument(*_FOR_FIDDLE, action=_Refused, help=argparse.SUPPRESS)
 

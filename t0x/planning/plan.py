@@ -178,7 +178,7 @@ def _outline(settings: TrainSettings) -> Model:
     path = settings.initial_checkpoint_path or ""
     if not is_remote(path) or settings.architecture is None:
         return initial_model(settings, None)
-    step = path.rstrip("/").rpartition("checkpoint_")[2]
+    step = path.rstrip("/").rpartition("checkpoint_")[2] if settings.restore_step else "0"
     if settings.train_steps and not step.isdigit():
         raise T0xError(f"The step of {path} is not in its name. Give TRAIN_STEPS_RELATIVE, or set ARCHITECTURE = None.")
     model = initial_model(settings.model_copy(update={"initial_checkpoint_path": None, "adapter": None}), None)

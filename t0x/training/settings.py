@@ -42,6 +42,8 @@ class TrainSettings(Settings, frozen=True):
     mixing_rate: Part = None
     train_sample: Count | None = None
     initial_checkpoint_path: Location | None = None
+    restore_optimizer: bool = True
+    restore_step: bool = True
     architecture: Part = None
 
     train_steps: Count | None = None
@@ -140,6 +142,8 @@ class TrainSettings(Settings, frozen=True):
             raise T0xError("LOSS_NORMALIZING_GROUPS needs a LOSS_NORMALIZING_FACTOR that counts tokens or examples.")
         if self.batch_size % self.loss_normalizing_groups:
             raise T0xError("LOSS_NORMALIZING_GROUPS must divide BATCH_SIZE.")
+        if not (self.initial_checkpoint_path or (self.restore_optimizer and self.restore_step)):
+            raise T0xError("RESTORE_OPTIMIZER and RESTORE_STEP need an INITIAL_CHECKPOINT_PATH.")
         if self.restore_dtype:
             raise T0xError("RESTORE_DTYPE is for evaluation and inference. Weights train in float32.")
         if self.adapter and self.trainable is not None:

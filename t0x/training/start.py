@@ -4,6 +4,7 @@ import dataclasses
 import logging
 
 import jax
+import numpy as np
 
 from t0x.checkpoints.conventions import as_new
 from t0x.checkpoints.loading import as_base, read_model, require_described, with_config_settings
@@ -16,6 +17,7 @@ from t0x.runtime.compilation_cache import enable_compilation_cache
 from t0x.runtime.mesh import Layout
 from t0x.training.optimizer import Adafactor
 from t0x.training.settings import TrainSettings
+from t0x.training.trainable import split_trainable
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +29,25 @@ def initial_model(settings: TrainSettings, layout: Layout | None) -> Model:
     source, is_whole = settings.initial_checkpoint_path, settings.adapter is None
     model = read_model(source, settings, layout, True, frozen_dtype(settings), may_add_weights=is_whole)
     require_described(model, settings.architecture, settings, has_weights=layout is not None)
+    model = _as_restored(model, settings)
     if is_whole:
         state = None if model.adapter else model.optimizer_state
         params = merged(model.adapter, model.params)
         return dataclasses.replace(model, params=params, optimizer_state=state, adapter=None, base=None)
     return _continued(model, settings) if model.adapter else _adapted(model, settings)
+
+
+def _as_restored(model: Model, settings: TrainSettings) -> Model:
+    """As in T5X, Adafactor counts by the step, even where its moments start afresh."""
+    if settings.restore_optimizer and settings.restore_step:
+        return model
+    step = model.step * settings.restore_step
+    state = model.optimizer_state if settings.restore_optimizer else None
+    if isinstance(settings.optimizer, Adafactor) and model.params and not (model.adapter or settings.adapter):
+        state = (state or settings.optimizer.init(split_trainable(model.params, settings)[0])) | {
+            "count": np.int32(step)
+        }
+    return dataclasses.replace(model, step=step, optimizer_state=state)
 
 
 def frozen_dtype(settings: TrainSettings) -> str:

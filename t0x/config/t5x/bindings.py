@@ -8,6 +8,7 @@ from t0x.config.configuration import Configuration
 from t0x.config.statements import Binding, Import, Macro, Reference, leaves, replaced
 from t0x.config.t5x.names import KNOWN, is_in_t5x, known_name
 from t0x.errors import T0xError, near_matches
+from t0x.runtime.quiet import start_tensorflow
 
 REQUIRED = Macro("gin.REQUIRED")
 
@@ -86,6 +87,7 @@ class Bindings:
 
     def passed_on(self, values: Any = ()) -> Iterator[Binding | Import]:
         """The foreign statements, and the bindings of any of SeqIO's classes to which they or `values` refer."""
+        start_tensorflow()  # Before a task's module can give it the GPUs.
         yield from map(Import, self.modules)
         foreign = [binding._replace(value=self.inlined(binding.value)) for binding in self.foreign.values()]
         for binding in (*foreign, *values):

@@ -11,21 +11,39 @@ from t0x.config.t5x.bindings import Call, name_of
 from t0x.runtime.paths import is_remote
 
 _CHECKPOINTERS = ("@checkpoints.Checkpointer", "@checkpoints.SaveBestCheckpointer")
+# The usual ways to write a pattern for all of the state, or for one part of it.
+_LEAVING_OUT = {
+    "restore_optimizer": r"\^?(state|state/param_states|\.\*/?param_states)/?\.[*+]\$?",
+    "restore_step": r"\^?(state/?\.[*+]|state/step)\$?",
+}
 _MANAGER = "@checkpoints.OrbaxCheckpointManagerInterface"
 
 
 def restored_path(restore: Call) -> str | None:
     """A folder of checkpoints means its latest to t0x, so the modes 'specific' and 'latest' need nothing more."""
-    restore.only("assignment_map", None, why="t0x restores every weight under its own name.")
     restore.only("state_transformation_fns", (), [], why="t0x restores every weight under its own name.")
     restore.only("restore_dataset", False, why="t0x cannot read the state of T5X's data pipeline.")
     restore.pass_over("checkpointer_cls")
     _require_stock_classes(restore)
-    restore.pass_over("strict", "fallback_to_scratch")  # They matter only to a checkpoint that t0x would refuse.
+    restore.pass_over("strict", "fallback_to_scratch")  # They only let T5X go on where a part is missing.
     paths = restore.get("path", Sequence | None)
     if not isinstance(paths, str) and len(paths or ()) > 1:
         restore.refuse("path", "t0x takes one path. With mode = 'all', that can be a folder of checkpoints.")
     return _in_t0x_layout(paths if isinstance(paths, str) else paths[0]) if paths else None
+
+
+def restored_state(restore: Call) -> dict[str, bool]:
+    """`assignment_map` is T5X's way to leave out the optimizer's state or the step. It can also rename weights."""
+    settings = {"restore_optimizer": True, "restore_step": True}
+    for rule in restore.get("assignment_map", Sequence | None, None) or ():
+        pattern = str(rule[0]) if isinstance(rule, Sequence) and tuple(rule[1:]) == (None,) else ""
+        if not (left_out := [name for name, form in _LEAVING_OUT.items() if re.fullmatch(form, pattern)]):
+            restore.refuse(
+                "assignment_map",
+                "t0x restores every weight under its own name. It can leave out 'state/param_states.*' or 'state.*'.",
+            )
+        settings |= dict.fromkeys(left_out, False)
+    return settings
 
 
 def save_settings(save: Call | None) -> dict[str, Any]:

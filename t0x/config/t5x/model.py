@@ -53,7 +53,11 @@ def model_settings(model: Call, config: Call) -> dict[str, Any]:
     files = {_vocabulary_file(model, side) for side in ("input_vocabulary", "output_vocabulary")}
     if len(files) > 1:
         model.refuse("output_vocabulary", "t0x has one vocabulary for inputs and targets.")
-    return {"dtype": config.reference("dtype", "float32"), "vocabulary": files.pop()}
+    return {
+        "dtype": config.reference("dtype", "float32"),
+        "vocabulary": files.pop(),
+        "mlp_activation": architecture(config).activation,
+    }
 
 
 def loss_settings(model: Call, config: Call) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from etils import epath
+
 from t0x.checkpoints.loading import read_model, require_described
 from t0x.config.t5x import decoding
 from t0x.config.t5x.bindings import Call
-from t0x.config.t5x.checkpoints import restored_path
+from t0x.config.t5x.checkpoints import restored_path, restored_state
 from t0x.config.t5x.data import evaluator_settings, tested_data
 from t0x.config.t5x.model import LOSS_PARAMETERS, architecture, model_of, model_settings
 from t0x.settings import Settings
@@ -37,7 +39,9 @@ def inference_settings(job: Call) -> dict[str, Any]:
 def require_matching_checkpoint(job: Call, settings: Settings) -> None:
     """t0x takes the network's sizes from the checkpoint, so the bindings hold only if they agree with it."""
     model = read_model(vars(settings)["model"], settings, None)
-    require_described(model, architecture(model_of(job)[1]), settings, has_weights=False)
+    folder = epath.Path(model.name)
+    is_certain = folder.is_dir() and not (folder / "config.json").exists()  # That may be wrong about a tied embedding.
+    require_described(model, architecture(model_of(job)[1]), settings, has_weights=is_certain)
 
 
 def _shared(job: Call) -> tuple[Call, Call, dict[str, Any]]:
@@ -47,13 +51,13 @@ def _shared(job: Call) -> tuple[Call, Call, dict[str, Any]]:
     config.pass_over("dropout_rate")
     restore = job.part("restore_checkpoint_cfg", "utils.RestoreCheckpointConfig")
     restore.only("dtype", None, "float32", "bfloat16", "float16")
+    restored_state(restore)
     dtype = restore.reference("dtype", None)
     settings = {
         **model_settings(model, config),
         **tested_data(job.part("dataset_cfg", "utils.DatasetConfig")),
         "model": restored_path(restore) or restore.refuse("path", "there must be a checkpoint."),
         "restore_dtype": None if dtype == "float32" else dtype,
-        "mlp_activation": architecture(config).activation,
         "output_dir": job.get("output_dir", str),
     }
     return model, restore, settings

@@ -10,7 +10,7 @@ from t0x.checkpoints.model_dir import holds_run, read_description
 from t0x.config.statements import leaves
 from t0x.config.t5x import decoding
 from t0x.config.t5x.bindings import Call, name_of
-from t0x.config.t5x.checkpoints import restored_path, save_settings
+from t0x.config.t5x.checkpoints import restored_path, restored_state, save_settings
 from t0x.config.t5x.data import evaluator_settings, tested_data, training_data
 from t0x.config.t5x.model import architecture, loss_settings, model_of, model_settings
 from t0x.config.t5x.optimizer import optimizer_settings
@@ -66,11 +66,14 @@ def _microbatches(trainer: Call, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _checkpoints(config: Call) -> dict[str, Any]:
+    settings = save_settings(config.optional_part("save", "utils.SaveCheckpointConfig"))
+    settings["initial_checkpoint_path"] = None
     if restore := config.optional_part("restore", "utils.RestoreCheckpointConfig"):
         restore.only("mode", "latest", "specific")
         restore.only("dtype", None, "float32", why="t0x trains weights in float32.")
-    saving = save_settings(config.optional_part("save", "utils.SaveCheckpointConfig"))
-    return {"initial_checkpoint_path": restore and restored_path(restore), **saving}
+        state, path = restored_state(restore), restored_path(restore)
+        settings |= {"initial_checkpoint_path": path, **state} if path else {}
+    return settings
 
 
 def _evaluation(job: Call, model: Call) -> dict[str, Any]:

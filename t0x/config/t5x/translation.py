@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # Any other macro of t0x's gives way to T5X's bindings: a file may have a LEARNING_RATE that T5X never read.
 _WINNING = ("ARCHITECTURE", "MESH", "MICROBATCH_SIZE")
+_LIBRARIES = ("flax", "jax", "numpy", "optax", "seqio", "t0x")  # They register no tasks.
 
 
 class Translation:
@@ -45,7 +46,8 @@ class Translation:
             fields = evaluation_settings(job) if job.name == "evaluate" else inference_settings(job)
         fields |= mesh_settings(job, devices)
         self._bindings.require_all_known()
-        fields["mixture_or_task_module"] = tuple(dict.fromkeys(["seqio", *self._bindings.modules]))
+        modules = (module for module in self._bindings.modules if module.partition(".")[0] not in _LIBRARIES)
+        fields["mixture_or_task_module"] = ("seqio", *modules)
         self._macros = {kind.macro(name): value for name, value in fields.items()}
         self._macros |= self._own_macros()
 
