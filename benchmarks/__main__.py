@@ -122,11 +122,14 @@ def _rows(name, case, work, turns, matrix_rate):
             f"{work.flops * median / work.amount / matrix_rate:.0%}" if work.flops else "",
             f"{warm_up['compile_seconds'] + own[0]['compile_seconds']:.1f}",
             f"{own[-1]['peak_gb']:.2f}",
-            _agreement(case.job, turns["t0x"][1]["answer"], own[0]["answer"]) if is_peer else "",
+            _agreement(case, turns["t0x"][1]["answer"], own[0]["answer"]) if is_peer else "",
         ]
 
 
-def _agreement(job, ours, theirs):
+def _agreement(case, ours, theirs):
+    job = case.job
+    if "temperature" in case.settings:
+        return f"{statistics.mean(map(len, theirs)):.1f} tokens a text, to {statistics.mean(map(len, ours)):.1f}"
     if job == "generate":
         return f"{sum(a == b for a, b in zip(ours, theirs, strict=True))} equal"
     if job == "score":

@@ -6,6 +6,7 @@ SMALL, BASE, LARGE = (f"google/flan-t5-{size}" for size in ("small", "base", "la
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _PYTORCH = ("PyTorch",)
+_GENERATING = (*_PYTORCH, "CTranslate2")
 _SUITE = {"tasks": "t0_eval_score_eval"}
 _ARC = {"tasks": "ai2_arc/ARC-Easy", "cloze": True}
 _GENERATE = {"method": "generate", "input_eos": True, "task_feature_lengths": {"targets": 32}}
@@ -49,7 +50,13 @@ CASES = {
     "flipped": Case(_SUITE | {"limit": 1, "method": "flipped"}),
     "channel": Case(_ARC | {"limit": 50, "method": "channel"}),
     "mcp": Case(_ARC | {"limit": 300, "method": "mcp"}),
-    "generate": Case({"tasks": "common_gen_Put_together", "limit": 200} | _GENERATE, (*_PYTORCH, "CTranslate2")),
+    "generate": Case({"tasks": "common_gen_Put_together", "limit": 200} | _GENERATE, _GENERATING),
+    "beams": Case({"tasks": "common_gen_Put_together", "limit": 400, "beams": 4} | _GENERATE, _GENERATING),
+    "sampling": Case(
+        {"tasks": "common_gen_Put_together", "limit": 400, "temperature": 0.8, "top_p": 0.9, "num_samples": 4}
+        | _GENERATE,
+        _GENERATING,
+    ),
     "base": Case({"tasks": "nli,super_glue/copa", "limit": 1}, model=BASE),
     "large": Case({"tasks": "super_glue/rte,super_glue/copa", "limit": 1}, model=LARGE),
     "decoder": Case(_ARC | {"limit": 50}, ("lm-eval",), DECODER),
@@ -58,7 +65,7 @@ CASES = {
     "decoder_generate": Case(
         {"tasks": "web_questions_question_answer", "limit": 200, "method": "generate"}
         | {"task_feature_lengths": {"targets": 16}},
-        (*_PYTORCH, "CTranslate2"),
+        _GENERATING,
         "openai-community/gpt2",  # The other decoder ends most answers at once.
     ),
     "training": Case(_TRAIN | {"train_steps": 3}, (*_PYTORCH, "T5X")),

@@ -5,17 +5,18 @@ import dataclasses
 import jax
 import numpy as np
 
-from benchmarks.cases import Work
+from benchmarks.cases import CASES, Work
 from benchmarks.workloads import scoring_work, training_settings, training_work
 from t0x.checkpoints.export import write_huggingface
 from t0x.models.families.t5 import T5
 from t0x.models.model import Model
 from t0x.models.t5_config import T5Config
 from t0x.models.weights import fresh_weights
+from t0x.scoring.decoding_settings import DECODING_SETTINGS
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 from t0x.training.pipeline.examples import Example
 
-ROWS = {"rank": 4000, "generate": 1000, "training": 1500}
+ROWS = {"rank": 4000, "generate": 1000, "beams": 500, "sampling": 500, "training": 1500}
 VOCABULARY = 32_000  # At T5's own size, loading would fetch its vocabulary.
 
 
@@ -40,8 +41,9 @@ def work(config, case, rows=None):
         length = int(np.clip(generator.lognormal(np.log(mean) - 0.32, 0.8), 2, longest))
         return (*generator.integers(3, VOCABULARY, length - 1).tolist(), 1)
 
-    if case == "generate":
-        return Work(([(text(98, 1024), 32) for _ in range(rows)], 1), rows, None)
+    if CASES[case].job == "generate":
+        decoding = {name: value for name, value in CASES[case].settings.items() if name in DECODING_SETTINGS}
+        return Work(([(text(98, 1024), 32) for _ in range(rows)], 1, decoding), rows, None)
     if case == "rank":
         requests = [(text(98, 1024), [text(4, 256) for _ in range(2 + row % 2)]) for row in range(rows)]
         return scoring_work(T5(config), requests, rows)

@@ -12,6 +12,7 @@ from t0x.evaluation.inference import as_requests
 from t0x.evaluation.queries import make_queries
 from t0x.evaluation.settings import EvalSettings
 from t0x.evaluation.suite import open_suite
+from t0x.scoring.decoding_settings import DECODING_SETTINGS
 from t0x.scoring.prefix_tree import count_positions
 from t0x.tasks.catalog import Role, datasets_with
 from t0x.tasks.splits import Source
@@ -38,7 +39,10 @@ def for_evaluation(name, data_dir, options):
     encoding = model.encoding(suite.settings)
     asked = list(make_queries(make_examples(suite, encoding, Unscored()), encoding))
     if starts := [(one.query.pairs[0].context, one.query.max_tokens) for one in asked if one.query.max_tokens]:
-        return Work((starts, model.vocabulary.eos), len(asked), None)
+        decoding = {name: value for name, value in options.items() if name in DECODING_SETTINGS}
+        if decoding:  # A row is often repeated, and some contestants search it only once.
+            starts = list(dict.fromkeys(starts))
+        return Work((starts, model.vocabulary.eos, decoding), len(starts), None)
     return scoring_work(model.network(), [tuple(request) for request in as_requests(asked)], len(asked))
 
 

@@ -1,8 +1,8 @@
 """t0x and its peers, each a class made from a model's name and a dtype, with some of these methods:
 
-score(requests)           each request's log-likelihoods
-generate(starts, eos)     each start's greedy tokens
-train(examples, macros)   the number of tokens that it trained on
+score(requests)                   each request's log-likelihoods
+generate(starts, eos, decoding)   each start's tokens, or its samples in turn, under these settings of t0x's
+train(examples, macros)           the number of tokens that it trained on
 
 One that compiles adds the time that this took to its `compile_seconds`. One on a GPU has `peak_device_bytes`.
 """

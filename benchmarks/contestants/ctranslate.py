@@ -39,13 +39,17 @@ class CTranslate2:
         answers = iter(self.engine.score_batch(sources, targets, max_input_length=0, **self.batching))
         return [[sum(next(answers).log_probs[: len(choice)]) for choice in choices] for _, choices in requests]
 
-    def generate(self, starts, eos):
+    def generate(self, starts, eos, decoding):
         contexts, limit = [self.words(context) for context, _ in starts], max(limit for _, limit in starts)
-        options = {"beam_size": 1, "return_end_token": True, "max_batch_size": GENERATING_ROWS}
+        beams, samples = decoding.get("beams", 1), decoding.get("num_samples", 1)
+        options = {"beam_size": beams, "return_end_token": True, "max_batch_size": GENERATING_ROWS // beams // samples}
+        if "temperature" in decoding:
+            options |= {"sampling_temperature": decoding["temperature"], "sampling_topp": decoding["top_p"]}
+            options |= {"sampling_topk": 0, "num_hypotheses": samples}
         if self.is_t5:
             lengths = {"max_input_length": 0, "min_decoding_length": 0, "max_decoding_length": limit}
-            rows = [row.hypotheses[0] for row in self.engine.translate_batch(contexts, **lengths, **options)]
+            rows = [x for row in self.engine.translate_batch(contexts, **lengths, **options) for x in row.hypotheses]
         else:
             answers = self.engine.generate_batch(contexts, max_length=limit, include_prompt_in_result=False, **options)
-            rows = [row.sequences[0] for row in answers]
+            rows = [x for row in answers for x in row.sequences]
         return [tuple(self.tokenizer.convert_tokens_to_ids(row)) for row in rows]

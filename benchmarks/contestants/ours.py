@@ -9,6 +9,7 @@ import jax
 
 import t0x
 from benchmarks.workloads import training_settings
+from t0x.scoring.decoding_settings import DecodingSettings
 from t0x.training.pipeline.loader import Loader
 from t0x.training.step import Trainer
 
@@ -31,10 +32,10 @@ class T0x:
         self.compile_seconds += self.scorer.timing.compile_seconds
         return [[score.log_likelihood for score in row] for row in scores]
 
-    def generate(self, starts, eos):
-        outputs = self.scorer.generate(starts, lambda tokens: tokens[-1] == eos)
+    def generate(self, starts, eos, decoding):
+        rows = self.scorer.decode(starts, lambda tokens: tokens[-1] == eos, DecodingSettings(**decoding).decoder())
         self.compile_seconds += self.scorer.timing.compile_seconds
-        return outputs
+        return [output.tokens for row in rows for output in row]
 
     def train(self, examples, macros):
         settings = training_settings(macros | {"dtype": self.dtype})

@@ -111,18 +111,23 @@ class Tuned:
         ).logits
 
     @torch.inference_mode()
-    def generate(self, starts, eos):
+    def generate(self, starts, eos, decoding):
         model, outputs = self.loaded(self.dtype), {}
         side = "right" if model.config.is_encoder_decoder else "left"
-        for batch in by_length(set(starts), GENERATING_ROWS, GENERATING_TOKENS, 32):
+        beams, samples = decoding.get("beams", 1), decoding.get("num_samples", 1)
+        options = {"num_beams": beams, "num_return_sequences": samples, "do_sample": "temperature" in decoding}
+        if options["do_sample"]:
+            options |= {"temperature": decoding["temperature"], "top_p": decoding["top_p"], "top_k": 0}
+        width = beams * samples
+        for batch in by_length(set(starts), GENERATING_ROWS // width, GENERATING_TOKENS // width, 32):
             inputs = padded([context for context, _ in batch], -1, side)
             rows = model.generate(
-                input_ids=inputs.clamp(min=0), attention_mask=inputs >= 0, do_sample=False, eos_token_id=eos,
-                pad_token_id=eos, max_new_tokens=max(limit for _, limit in batch),
+                input_ids=inputs.clamp(min=0), attention_mask=inputs >= 0, eos_token_id=eos, pad_token_id=eos,
+                max_new_tokens=max(limit for _, limit in batch), **options,
             )[:, 1 if side == "right" else inputs.shape[1] :]  # fmt: skip
-            for start, row in zip(batch, rows.tolist(), strict=True):
-                outputs[start] = tuple(row[: min(start[1], [*row, eos].index(eos) + 1)])
-        return [outputs[start] for start in starts]
+            for start, own in zip(batch, in_groups(rows.tolist(), samples), strict=True):
+                outputs[start] = [tuple(row[: min(start[1], [*row, eos].index(eos) + 1)]) for row in own]
+        return [row for start in starts for row in outputs[start]]
 
     def train(self, examples, macros):
         model = self.loaded(torch.float32).train()
