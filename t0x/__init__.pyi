@@ -19,6 +19,7 @@ from .evaluation.results import Results as Results
 from .evaluation.results import load_results as load_results
 from .finetuning import finetune as finetune
 from .finetuning import plan as plan
+from .inference.texts import generate as generate
 from .models.adapters import IA3 as IA3
 from .models.adapters import Adapter as Adapter
 from .models.adapters import LoRA as LoRA

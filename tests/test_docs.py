@@ -8,6 +8,7 @@ import pytest
 from t0x.cli.main import parse
 from t0x.config.resolving import resolve
 from t0x.evaluation.settings import EvalSettings
+from t0x.inference.settings import InferSettings
 from t0x.training.settings import TrainSettings
 from tests.support import ROOT, SAMPLE, write_huggingface
 
@@ -33,8 +34,8 @@ def commands_of(page):
 def test_commands_parse_and_so_does_their_gin(page):
     for flags in map(parse, commands_of(page)):
         if "gin_file" in flags:
-            kind, given = (EvalSettings, {"model": ""}) if "method" in flags else (TrainSettings, {"model_dir": ""})
-            resolve(kind, flags.gin_file, flags.gin_bindings, overrides=given)
+            kind, given = (EvalSettings, {"model": ""}) if "model" in flags else (TrainSettings, {"model_dir": ""})
+            resolve(InferSettings if "mode" in flags else kind, flags.gin_file, flags.gin_bindings, overrides=given)
 
 
 def test_the_manuals_commands_run_in_order(run, tiny_t5, tmp_path, monkeypatch):
@@ -45,7 +46,7 @@ def test_the_manuals_commands_run_in_order(run, tiny_t5, tmp_path, monkeypatch):
     model = write_huggingface(tiny_t5, tmp_path / "tiny")
     macros = f"INITIAL_CHECKPOINT_PATH='{model}' TRAIN_STEPS=1 EVAL_PERIOD=None BATCH_SIZE=1"
     small = [f"--gin.{macro}" for macro in (*macros.split(), "TASK_FEATURE_LENGTHS={'inputs':128,'targets':32}")]
-    names = ("training", "evaluating", "data", "own-data", "reports", "adapters", "extending")
+    names = ("training", "evaluating", "data", "own-data", "reports", "adapters", "extending", "generation")
     pages = ["README.md", *(f"docs/{name}.md" for name in names)]
     for words in (words for page in pages for words in commands_of(page)):
         if not re.search(r"RTE\.csv|my_tasks|--topology", " ".join(words)):
@@ -63,7 +64,7 @@ def test_the_api_reference_is_that_of_the_docstrings():
 
 
 def test_every_macro_is_documented():
-    macros = {kind.macro(name) for kind in (EvalSettings, TrainSettings) for name in kind.model_fields}
+    macros = {kind.macro(name) for kind in (EvalSettings, InferSettings, TrainSettings) for name in kind.model_fields}
     assert macros - set(re.findall(r"`(\w+)`", (ROOT / "docs/settings.md").read_text())) == set()
 
 

@@ -150,10 +150,10 @@ def test_generation_ends_at_the_models_stop_tokens(tiny):
 
 def test_a_task_gets_its_beams_and_a_sample_of_its_own_for_each_repeat(tiny):
     scorer, options = t0x.Scorer(tiny), {"until": [], "max_gen_toks": 6}
-    model, start = T0xLM(scorer), (tiny.vocabulary.encode("Is it?"), 6)
+    model, start = T0xLM(scorer), (tiny.vocabulary.encode(LONG), 6)
     [[best]] = scorer.decode([start], lambda tokens: tokens[-1] == 1, t0x.BeamSearch(4, 2))
-    beams = model.generate_until(asked("Is it?", options | {"num_beams": 4, "length_penalty": 2}))
-    assert model.generate_until(asked("Is it?", options)) != beams == [tiny.vocabulary.decode(best.tokens)]
+    beams = model.generate_until(asked(LONG, options | {"num_beams": 4, "length_penalty": 2}))
+    assert model.generate_until(asked(LONG, options)) != beams == [tiny.vocabulary.decode(best.tokens)]
 
     sampled = "Is it?", options | {"do_sample": True, "top_k": 0, "top_p": 0.95}
     requests = [SimpleNamespace(args=sampled, task_name="a", doc_id=document) for document in (0, 0, 1, 1)]

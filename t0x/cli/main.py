@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import t0x
-from t0x.cli import contamination, convert, prompts, report, runs
+from t0x.cli import contamination, convert, infer, prompts, report, runs
 from t0x.cli.flags import Parser
 from t0x.errors import T0xError, unknown_name
 from t0x.runtime.allocator import keep_freed_memory
@@ -21,6 +21,7 @@ def parse(given: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"t0x {t0x.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     runs.add_eval(commands)
+    infer.add_infer(commands)
     runs.add_rerank(commands)
     runs.add_train(commands)
     runs.add_plan(commands)

@@ -32,7 +32,7 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="FILE",
         help="files, a glob or a folder of JSON Lines, JSON, CSV, TSV or Parquet; a folder saved by `datasets`; or a "
-        "Hub id",
+        "Hub id. A .txt file with no --templates has a prompt on each line",
     )
     group.add_argument("--templates", metavar="FILE.yaml", help="or the name of a dataset, for its P3 templates")
     group.add_argument("--labels", choices=["index", "text"], help="how to read labels that are numbers, if in doubt")
@@ -72,7 +72,7 @@ def _unescaped(text: str) -> str:
     return re.sub(r"\\([nt\\])", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), text)
 
 
-def _add_host_flags(parser: argparse.ArgumentParser) -> None:
+def add_host_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("many hosts", "Not needed on Cloud TPU, or under srun or mpirun.")
     group.add_argument("--coordinator_address", metavar="HOST:PORT", help="of the host with index 0")
     group.add_argument("--process_count", type=int, metavar="N")
@@ -88,7 +88,7 @@ def _add_host_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _on_every_host(run: Callable[[argparse.Namespace], object]) -> Callable[[argparse.Namespace], None]:
+def on_every_host(run: Callable[[argparse.Namespace], object]) -> Callable[[argparse.Namespace], None]:
     def command(flags: argparse.Namespace) -> None:
         from t0x.runtime import hosts
 
@@ -96,13 +96,13 @@ def _on_every_host(run: Callable[[argparse.Namespace], object]) -> Callable[[arg
         hosts.join(*named, is_required=bool(flags.multiprocess_gpu), seconds=flags.initialization_timeout)
         with hosts.leaving_at_once_on_error():
             outcome = run(flags)
-        if hosts.is_leader():
+        if hosts.is_leader() and outcome is not None:
             print(outcome)
 
     return command
 
 
-def _add_gin_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+def add_gin_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
     group = parser.add_argument_group("gin", "--gin.NAME=value sets a macro. Text needs quotes: --gin.NAME=\"'text'\".")
     group.add_argument("--gin_file", action="append", default=[], help="a gin file of yours, or a shipped one")
@@ -115,8 +115,8 @@ def _add_gin_command(commands: Any, name: str, summary: str) -> argparse.Argumen
 
 
 def add_eval(commands: Any) -> None:
-    parser = _add_gin_command(commands, "eval", "Evaluate a model on prompted tasks, and print a table of metrics.")
-    parser.add_argument("--model", help="a Hub id, a Hugging Face folder, a T5X checkpoint or a t0x model directory")
+    parser = add_gin_command(commands, "eval", "Evaluate a model on prompted tasks, and print a table of metrics.")
+    add_model_flags(parser)
     parser.add_argument("--tasks", action=CommaSeparated, help="datasets, tasks or mixtures, comma-separated")
     parser.add_argument("--output_dir", help="where to write results.json and predictions.jsonl")
     parser.add_argument("--overwrite", action="store_true", default=None, help="replace another evaluation's results")
@@ -129,18 +129,29 @@ def add_eval(commands: Any) -> None:
     )
     parser.add_argument("--rouge_stemming", action="store_true", default=None, help="stem words before ROUGE")
     add_data_flags(parser)
-    parser.add_argument("--sample", type=int, metavar="N", help="a seeded sample of N rows of each split")
-    parser.add_argument("--dtype", help="float32 or bfloat16 (default: float32 on a CPU, else bfloat16)")
-    parser.add_argument("--skip_missing", action="store_true", default=None, help="leave out datasets with no rows")
-    parser.add_argument("--profile_dir", help="record a profile of the scoring there, for TensorBoard or Perfetto")
     _add_checkpoint_flags(parser.add_argument_group("many checkpoints", "--model names the directory of a run."))
     add_seqio_flags(parser)
     add_token_flags(parser)
     _add_method_flags(parser.add_argument_group("methods"))
     add_decoding_flags(parser)
     add_own_flags(parser)
-    _add_host_flags(parser)
-    parser.set_defaults(run=_on_every_host(_evaluate))
+    add_host_flags(parser)
+    parser.set_defaults(run=on_every_host(_evaluate))
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    """For the commands that put rows to a model."""
+    parser.add_argument("--model", help="a Hub id, a Hugging Face folder, a T5X checkpoint or a t0x model directory")
+    parser.add_argument("--sample", type=int, metavar="N", help="a seeded sample of N rows of each split")
+    parser.add_argument("--dtype", help="float32 or bfloat16 (default: float32 on a CPU, else bfloat16)")
+    parser.add_argument("--skip_missing", action="store_true", default=None, help="leave out datasets with no rows")
+    parser.add_argument("--profile_dir", help="record a profile of the scoring there, for TensorBoard or Perfetto")
+
+
+def add_shot_flags(group: Any) -> None:
+    group.add_argument("--shots", type=int, metavar="K", help="exemplars before each question")
+    group.add_argument("--fixed_shots", action="store_true", default=None, help="the same exemplars for every question")
+    group.add_argument("--shot_split", metavar="SPLIT", help="where exemplars come from (default: train)")
 
 
 def add_seqio_flags(parser: argparse.ArgumentParser) -> None:
@@ -161,9 +172,7 @@ def _add_method_flags(group: Any) -> None:
     switch = functools.partial(group.add_argument, action="store_true", default=None)
     switch("--cloze", help="use the MCP paper's prompt for each dataset, without its options, in place of P3's")
     group.add_argument("--normalization", choices=_NORMALIZATIONS, help="of the choices' scores (default: raw)")
-    group.add_argument("--shots", type=int, metavar="K", help="exemplars before each question")
-    switch("--fixed_shots", help="the same exemplars for every question")
-    group.add_argument("--shot_split", metavar="SPLIT", help="where exemplars come from (default: train)")
+    add_shot_flags(group)
     group.add_argument(
         "--label_words", action=CommaSeparated, metavar="A,B", help="a word in place of each choice, in their order"
     )
@@ -199,14 +208,14 @@ def _rerank(flags: argparse.Namespace) -> None:
 
 def add_train(commands: Any) -> None:
     summary = "Train on a prompted mixture, or continue the run in MODEL_DIR. Try --gin_file=experiments/t0_small.gin."
-    parser = _add_gin_command(commands, "train", summary)
-    _add_host_flags(parser)
-    parser.set_defaults(run=_on_every_host(lambda flags: t0x.finetune(*flags.gin_file, **_gin_options(flags))))
+    parser = add_gin_command(commands, "train", summary)
+    add_host_flags(parser)
+    parser.set_defaults(run=on_every_host(lambda flags: t0x.finetune(*flags.gin_file, **_gin_options(flags))))
 
 
 def add_plan(commands: Any) -> None:
-    parser = _add_gin_command(commands, "plan", "Show what a training run would train on, and whether it fits.")
-    _add_host_flags(parser)
+    parser = add_gin_command(commands, "plan", "Show what a training run would train on, and whether it fits.")
+    add_host_flags(parser)
     parser.add_argument("--topology", help="the hardware, such as v4-128, v5e-256, 8xH100 or L4")
     parser.set_defaults(
         run=lambda flags: print(t0x.plan(*flags.gin_file, topology=flags.topology, **_gin_options(flags)))
@@ -217,10 +226,12 @@ def _gin_options(flags: argparse.Namespace) -> dict[str, Any]:
     return {"gin_bindings": flags.gin_bindings, "gin_search_paths": flags.gin_search_paths}
 
 
-def given_settings(flags: argparse.Namespace) -> dict[str, Any]:
+def given_settings(flags: argparse.Namespace, kind: Any = None) -> dict[str, Any]:
     from t0x.evaluation.settings import EvalSettings
 
-    given = {name: x for name, x in vars(flags).items() if name in EvalSettings.model_fields and x is not None}
+    given = {
+        name: x for name, x in vars(flags).items() if name in (kind or EvalSettings).model_fields and x is not None
+    }
     return given | ({"data": given["data"][0]} if len(given.get("data", ())) == 1 else {})
 
 

@@ -89,7 +89,7 @@ def _suite(rows: Sequence[Row], settings: EvalSettings, direction: Direction = "
 
 
 def _rows(texts: Any, choices: Any) -> list[Row]:
-    texts, choices = _listed([texts] if isinstance(texts, str) else texts, "`texts`"), _listed(choices, "`choices`")
+    texts, choices = listed([texts] if isinstance(texts, str) else texts, "`texts`"), listed(choices, "`choices`")
     if isinstance(choices[0], str) or not isinstance(choices[0], Iterable):
         choices = [choices] * len(texts)
     if len(choices) != len(texts):
@@ -99,14 +99,14 @@ def _rows(texts: Any, choices: Any) -> list[Row]:
             "text": _stripped(text, f"Text {number}"),
             "choices": tuple(
                 _stripped(choice, f"Choice {place} of text {number}")
-                for place, choice in enumerate(_listed(own, f"The choices of text {number}"))
+                for place, choice in enumerate(listed(own, f"The choices of text {number}"))
             ),
         }
         for number, (text, own) in enumerate(zip(texts, choices, strict=True))
     ]
 
 
-def _listed(given: Any, what: str) -> list[Any]:
+def listed(given: Any, what: str) -> list[Any]:
     """A set has no order, and a dict or a DataFrame would give its keys."""
     if isinstance(given, str | bytes | Mapping | Set) or hasattr(given, "columns") or not isinstance(given, Iterable):
         raise T0xError(f"{what} must be a list, not {type(given).__name__}.")

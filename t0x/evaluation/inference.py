@@ -43,7 +43,9 @@ A = TypeVar("A", bound=Askable)
 
 
 class Inference:
-    def __init__(self, scorer: Scorer, stopping: Encoding | Stopping, cache: OutputCache, settings: DecodingSettings) -> None:
+    def __init__(
+        self, scorer: Scorer, stopping: Encoding | Stopping, cache: OutputCache, settings: DecodingSettings
+    ) -> None:
         self._scorer, self._stopping, self._cache, self._settings = scorer, stopping, cache, settings
         self.seconds: Counter[str] = Counter(dataclasses.asdict(Timing()))
 

@@ -1,0 +1,1 @@
+"""Asking a model for text, or for the scores of targets, with no metric."""
