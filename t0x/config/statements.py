@@ -3,7 +3,7 @@
 import ast
 import contextlib
 import importlib.util
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ class Binding(NamedTuple):
     scoped_selector: str
     parameter: str
     value: Any
-    is_stock: bool = False  # Whether it is from t0x's stand-in for a file of T5X's, and so not the user's.
+    is_stock: bool = False  # Whether it is one that comes with T5X, and so not the user's.
 
     @property
     def key(self) -> str:
@@ -59,14 +59,24 @@ class Import(NamedTuple):
 def read_file(name: str, folders: Sequence[Path], including: tuple[Path, ...] = ()) -> Iterator[Binding | Import]:
     """With its includes. gin's own search never forgets a folder, and takes one such as `runs/` for a package."""
     path = next((path for path in _candidates(Path(name).expanduser(), folders) if path.is_file()), None)
-    if path is None and name in stock.NAMES:
-        statements = read_binding(stock.stand_in(name), [SHIPPED_FILES])
-        return (one._replace(is_stock=True) if isinstance(one, Binding) else one for one in statements)
+    if name in stock.NAMES:
+        standing_in = list(read_binding(stock.stand_in(name), [SHIPPED_FILES]))
+        return _marked(_read(name, path, folders, including) if path else standing_in, standing_in)
     if path is None:
         shipped = [path.relative_to(SHIPPED_FILES).as_posix() for path in SHIPPED_FILES.rglob("*.gin")]
         error = unknown_name("gin file", name, [*shipped, *stock.NAMES])
         advice = " For T5X's other files, put its checkout on --gin_search_paths." * name.startswith("t5x/")
         raise T0xError(f"{error}{advice}")
+    return _read(name, path, folders, including)
+
+
+def _marked(statements: Iterable[Binding | Import], usual: Sequence[Binding | Import]) -> Iterator[Binding | Import]:
+    """A user may have edited their own copy of a stock file, and those lines are theirs."""
+    for one in statements:
+        yield one._replace(is_stock=True) if isinstance(one, Binding) and one in usual else one
+
+
+def _read(name: str, path: Path, folders: Sequence[Path], including: tuple[Path, ...]) -> Iterator[Binding | Import]:
     if path.resolve() in including:
         raise T0xError(f"{path} includes itself.")
     try:

@@ -27,7 +27,7 @@ class Optimizer(Protocol):
 
 
 _ABOVE_ZERO = ("clipping_threshold", "global_norm_clip_threshold", "max_parameter_scale")
-_FROM_ZERO = ("step_offset", "min_dim_size_to_factor", "epsilon1", "epsilon2")
+_FROM_ZERO = ("min_dim_size_to_factor", "epsilon1", "epsilon2")
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ class Adafactor:
                 raise T0xError(f"Adafactor's {name} must be {what}, not {value!r}.")
 
         require("decay_rate", "above 0 and at most 1", lambda value: 0 < value <= 1)
+        require("step_offset", "a number", math.isfinite)
         require("weight_decay_rate_lr_exponent", "a number", math.isfinite, may_be_none=True)
         for name in _ABOVE_ZERO:
             require(name, "above 0", lambda value: value > 0, may_be_none=True)

@@ -16,7 +16,7 @@ _LEAVING_OUT = {
     "restore_optimizer": r"\^?(state|state/param_states|\.\*/?param_states)/?\.[*+]\$?",
     "restore_step": r"\^?(state/?\.[*+]|state/step)\$?",
 }
-_MANAGER = "@checkpoints.OrbaxCheckpointManagerInterface"
+_MANAGER = "checkpoints.OrbaxCheckpointManagerInterface"
 
 
 def restored_path(restore: Call) -> str | None:
@@ -57,7 +57,7 @@ def save_settings(save: Call | None) -> dict[str, Any]:
     settings = {
         "checkpoint_period": save.get("period", int | None, None) or None,
         "checkpoint_steps": tuple(save.get("checkpoint_steps", Sequence | None, None) or ()),
-        "keep_checkpoints": save.get("keep", int | None, None),
+        "keep_checkpoints": save.get("keep", int | None, None) or None,
     }
     if name_of(checkpointer := save.reference("checkpointer_cls", None)) != "checkpoints.SaveBestCheckpointer":
         return settings
@@ -67,7 +67,8 @@ def save_settings(save: Call | None) -> dict[str, Any]:
 
 
 def _require_stock_classes(config: Call) -> None:
-    config.only("checkpoint_manager_cls", None, _MANAGER)
+    config.only("checkpoint_manager_cls", None, f"@{_MANAGER}")
+    Call(config.bindings, _MANAGER)  # Its bindings hold in T5X even if nothing names it, so they are refused.
     value = config.reference("checkpointer_cls", None)
     if value is not None and f"@{name_of(value)}" not in _CHECKPOINTERS:
         config.refuse("checkpointer_cls", "t0x reads and writes checkpoints itself.")

@@ -36,10 +36,12 @@ def _adafactor(call: Call) -> Adafactor:
 
 def _from_optax(call: Call, name: str) -> Reference:
     """T5X's wrapper hands its bindings to Optax's function of the same name."""
-    selector = f"optimizer/optax.{name}"
+    selector, foreign = f"optimizer/optax.{name}", call.bindings.foreign
+    for key in [key for key in foreign if key.startswith(f"optax.{name}.")]:  # They would not reach it there.
+        call.bindings.known[key] = foreign.pop(key)
     for parameter in call.bound:
         binding = Binding(selector, parameter, call.reference(parameter))
-        call.bindings.foreign[binding.key] = binding
+        foreign[binding.key] = binding
     return Reference(selector, True)
 
 

@@ -36,10 +36,16 @@ def training_settings(job: Call, model_dir: str | None) -> dict[str, Any]:
         **_steps(job),
         **_evaluation(job, model),
         "architecture": architecture(config),
+        "skip_missing": True,  # SeqIO leaves out a mixture's tasks that lack the split.
         "train_split": dataset.get("split", str),
         "batch_size": dataset.get("batch_size", int),
         "model_dir": job.get("model_dir", str) if model_dir is None else model_dir,
     }
+    if (directory := settings["model_dir"]) and any(epath.Path(directory).expanduser().glob("checkpoint_[0-9]*")):
+        raise T0xError(
+            f"{directory} holds a run of T5X's own. To train it on, choose another MODEL_DIR, and name this folder in "
+            "INITIAL_CHECKPOINT_PATH, or in RestoreCheckpointConfig.path if the file has no such macro."
+        )
     seeds = {"random_seed": job.get("random_seed", int | None), "data_seed": dataset.get("seed", int | None)}
     seeds |= {name: _fresh_seed(name, settings["model_dir"]) for name, seed in seeds.items() if seed is None}
     return settings | seeds | _microbatches(trainer, settings)

@@ -62,9 +62,10 @@ class Translation:
 
     def finish(self, configuration: Configuration, settings: Settings) -> None:
         """Checks what needs the whole settings, and lists the user's bindings that were not used."""
-        if self._job.name != "train" and self._macros.get("ARCHITECTURE", True):
-            require_matching_checkpoint(self._job, settings)
         found, unread = self._bindings, configuration.unread()
+        is_waived = "ARCHITECTURE" in found.macros and found.inlined(Macro("ARCHITECTURE")) is None
+        if self._job.name != "train" and not is_waived:
+            require_matching_checkpoint(self._job, settings)
         used = found.used | {key for key, own in found.foreign.items() if configuration.key_of(own) not in unread}
         given = [*found.macros.values(), *found.known.values(), *found.foreign.values()]
         unused = [binding.key for binding in given if binding.key not in used and not binding.is_stock]
