@@ -79,6 +79,7 @@ setup(
         "lm-eval": [LM_EVAL],
         "notebook": ["ipykernel>=6.29", "ipywidgets>=8"],
         "tpu": ["jax[tpu]"],
+        "wandb": ["wandb>=0.22"],
         "test": [
             "build>=1.2",
             "flask>=3.1",

@@ -3,6 +3,7 @@ from .checkpoints.loading import load_model as load_model
 from .contamination.check import find_contamination as find_contamination
 from .errors import T0xError as T0xError
 from .evaluation.checking import check_prompts as check_prompts
+from .evaluation.checkpoints import evaluate_checkpoints as evaluate_checkpoints
 from .evaluation.choices import score_choices as score_choices
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.examples import EvalExample as EvalExample
@@ -59,5 +60,6 @@ from .training.objective import label_log_probabilities as label_log_probabiliti
 from .training.objective import unlikelihood as unlikelihood
 from .training.optimizer import Adafactor as Adafactor
 from .training.schedule import FactorSchedule as FactorSchedule
+from .training.wandb_logger import WandbLogger as WandbLogger
 
 __version__: str

@@ -46,7 +46,7 @@ def recipe_of(directory: epath.Path) -> dict[str, str]:
 def _best(directory: epath.Path) -> str:
     """Each seed has its own best step, so it is the rule that must be alike."""
     scored = [line for line in read_log(directory, "validation") if "selection_score" in line]
-    last = saved_steps(directory)[-1]
+    last = max(saved_steps(directory), default=0)
     return f"best up to step {last}, by {scored[-1]['selection_basis']}" if best_step(scored) else f"step {last}"
 
 

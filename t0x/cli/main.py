@@ -13,7 +13,7 @@ from t0x.cli import contamination, convert, infer, prompts, report, runs
 from t0x.cli.flags import Parser
 from t0x.errors import T0xError, unknown_name
 from t0x.runtime.allocator import keep_freed_memory
-from t0x.runtime.quiet import quietly
+from t0x.runtime.quiet import quietly, restored
 
 
 def parse(given: Sequence[str]) -> argparse.Namespace:
@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     keep_freed_memory()
     try:
         flags = parse(sys.argv[1:] if arguments is None else arguments)
-        with quietly(), _own_messages():
+        with quietly(), _own_messages(), _no_bars_in_files():
             flags.run(flags)
     except BrokenPipeError:  # As when piped into `head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -58,6 +58,15 @@ def _flags_of(parser: argparse.ArgumentParser, words: Sequence[str]) -> list[str
         if isinstance(action.choices, dict) and words and words[0] in action.choices:
             return _flags_of(action.choices[words[0]], words[1:])
     return [flag for action in parser._actions for flag in action.option_strings]
+
+
+@contextlib.contextmanager
+def _no_bars_in_files() -> Iterator[None]:
+    """Those of other libraries, as they download. t0x's own progress is then plain lines."""
+    with restored("TQDM_DISABLE"):
+        if not (sys.stderr and sys.stderr.isatty()):
+            os.environ.setdefault("TQDM_DISABLE", "1")
+        yield
 
 
 @contextlib.contextmanager

@@ -8,10 +8,13 @@ from t0x.cli.flags import CommaSeparated
 
 
 def add_report(commands: Any) -> None:
-    summary = "Make figures, tables and a page of errors from the results of one or more evaluations."
+    summary = "Make figures, tables, learning curves and a page of errors from evaluations and training runs."
     parser = commands.add_parser("report", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument(
-        "results", nargs="+", metavar="RESULTS", help="output folders of `t0x eval`; the first is the baseline"
+        "results",
+        nargs="+",
+        metavar="RESULTS",
+        help="output folders of `t0x eval` or `t0x train`; the first is the baseline",
     )
     parser.add_argument("--output_dir", help="default: `report` in the first folder, or `comparison` for several")
     parser.add_argument(

@@ -5,19 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pydantic_core
 
-from t0x.evaluation.settings import FOR_LOADING, NO_EFFECT_ON_RESULTS, EvalSettings
 from t0x.reports import bootstrap
+from t0x.reports.protocol import NOT_PROTOCOL, setting
 from t0x.reports.runs import PromptRecord, RunRecord, Split, SplitRecord, checksum
 
-# Any other setting is protocol, so that a new one is never passed over in silence.
-_NOT_PROTOCOL = {
-    *("model", "step", *FOR_LOADING),  # The model, which is what is being compared.
-    *"tasks split limit sample skip_missing download_missing data templates own_datasets".split(),  # Compared apart.
-    *"metrics output_dir ppa max_orders".split(),  # They add numbers, and change none.
-    *NO_EFFECT_ON_RESULTS,
-}
 _SAME_INPUTS_DESPITE = {"data_dir", "data_source", "dtype", "input_eos", "normalization", "rouge_stemming"}
 
 
@@ -55,24 +47,17 @@ class Comparison:
 
 
 def compare_runs(baseline: RunRecord, run: RunRecord) -> Comparison:
-    keys = [key for key in baseline.settings | run.settings if key not in _NOT_PROTOCOL]
-    pairs = {key: (_setting(run, key), _setting(baseline, key)) for key in keys}
+    keys = [key for key in baseline.settings | run.settings if key not in NOT_PROTOCOL]
+    pairs = {key: (setting(run.settings, key), setting(baseline.settings, key)) for key in keys}
     settings = {key: pair for key, pair in pairs.items() if pair[0] != pair[1] and any(pair)}
     # How many shots fit depends on the model's vocabulary.
-    same_wording = settings.keys() <= _SAME_INPUTS_DESPITE and not _setting(run, "shots")
+    same_wording = settings.keys() <= _SAME_INPUTS_DESPITE and not setting(run.settings, "shots")
     differences = [
         _difference(split, record, run.splits[split], same_wording)
         for split, record in baseline.splits.items()
         if split in run.splits
     ]
     return Comparison(baseline, run, settings, differences)
-
-
-def _setting(run: RunRecord, key: str) -> Any:
-    """Results from before a setting existed ran with its default."""
-    field = EvalSettings.model_fields.get(key)
-    default = field.get_default(call_default_factory=True) if field else None
-    return pydantic_core.to_jsonable_python(run.settings.get(key, default))
 
 
 def _difference(split: Split, baseline: SplitRecord, ours: SplitRecord, same_wording: bool) -> Difference:

@@ -20,7 +20,7 @@ from t0x.reports.published import Series, published_beside
 from t0x.reports.runs import RunRecord, Split, SplitRecord, records_by_split
 
 _PAGE_INCHES, _COLUMN_INCHES = 7.0, 3.4
-_POINTS = 7.5
+POINTS = 7.5
 # Okabe and Ito's colours, which stay apart under colour blindness.
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"]
 _MARKERS = {"T5+LM": "v", "T0 3B": "s", "T0 11B": "D", "Flipped 3B": "^", "GPT-3": "*", "T0+": "P", "T0++": "X"}
@@ -45,6 +45,10 @@ class _NotebookFigure(Figure):
         return render(self, "png", dpi=130)
 
 
+def blank_figure(is_narrow: bool, inches_high: float) -> Figure:
+    return _NotebookFigure((_COLUMN_INCHES if is_narrow else _PAGE_INCHES, inches_high))
+
+
 def render(figure: Figure, kind: str, dpi: int = 250) -> bytes:
     file = io.BytesIO()
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # Many publishers refuse the default, Type 3.
@@ -53,10 +57,10 @@ def render(figure: Figure, kind: str, dpi: int = 250) -> bytes:
 
 
 def dot_figure(runs: list[RunRecord], footnote: str) -> Figure:
-    by_split, colours = records_by_split(runs), _colours(runs)
+    by_split, colours = records_by_split(runs), colours_of([run.name for run in runs])
     lines = math.ceil(len(by_split) / 4)
     columns = math.ceil(len(by_split) / lines)
-    figure = _NotebookFigure((_COLUMN_INCHES if columns == 1 else _PAGE_INCHES, 1.5 * lines + 0.5 * (lines == 1)))
+    figure = blank_figure(columns == 1, 1.5 * lines + 0.5 * (lines == 1))
     legend: dict[str, Artist] = {}
     for number, (split, records) in enumerate(by_split.items()):
         axes = figure.add_subplot(lines, columns, number + 1)
@@ -70,13 +74,13 @@ def dot_figure(runs: list[RunRecord], footnote: str) -> Figure:
         if is_percent := split.metric in (*OTHER_FIGURES, *TEXT_FIGURES):  # A user's metric may have any range.
             axes.set(ylim=(-3, 103), yticks=range(0, 101, 20))
         sizes = "/".join(dict.fromkeys(f"{len(record.rows):,}" for record in records.values()))
-        axes.set_title(f"{_title(split, list(by_split), 17)} (n={sizes})", fontsize=_POINTS + 1, pad=3)
+        axes.set_title(f"{split_title(split, list(by_split), 17)} (n={sizes})", fontsize=POINTS + 1, pad=3)
         axes.tick_params(labelleft=number % columns == 0 or not is_percent)
         if number % columns == 0:
-            axes.set_ylabel(_axis_label(by_split), fontsize=_POINTS)
+            axes.set_ylabel(_axis_label(by_split), fontsize=POINTS)
     key = "A dot is a prompt, a bar the median, and a band the interquartile range."
     key += " † Published." * any("†" in label for label in legend)
-    return _finished(figure, colours, legend, f"{key} {footnote}")
+    return finished(figure, colours, legend, f"{key} {footnote}")
 
 
 def _draw_prompts(axes: Axes, place: int, record: SplitRecord, colour: str) -> dict[str, Artist]:
@@ -91,7 +95,9 @@ def _draw_prompts(axes: Axes, place: int, record: SplitRecord, colour: str) -> d
     bar = _bar_colour(record, colour)
     axes.hlines(median, place - 0.42, place + 0.42, color=bar, linewidth=0.8, zorder=4)
     if record.result.trained_on:
-        axes.text(place, 0, "*", horizontalalignment="center", fontsize=_POINTS + 1)
+        axes.text(
+            place, 0.03, "*", horizontalalignment="center", fontsize=POINTS + 1, transform=axes.get_xaxis_transform()
+        )
     hollow = Line2D([], [], linestyle="", marker="o", markersize=3.5, color=_GREY, markerfacecolor="white")
     return {"constant predictions": hollow} if any(constant) else {}
 
@@ -113,12 +119,12 @@ def _draw_published(axes: Axes, runs: int, published: dict[Series, float]) -> tu
 
 
 def box_figure(runs: list[RunRecord], footnote: str) -> Figure:
-    by_split, colours = records_by_split(runs), _colours(runs)
+    by_split, colours = records_by_split(runs), colours_of([run.name for run in runs])
     splits = list(by_split)
     long_names = any(split.dataset not in _SHORT_NAMES for split in splits)
     lines = math.ceil(len(splits) / min(6 if long_names else 11, max(1, 44 // len(runs))))
     columns = math.ceil(len(splits) / lines)
-    figure = _NotebookFigure((_COLUMN_INCHES if columns <= 2 else _PAGE_INCHES, 2.1 * lines))
+    figure = blank_figure(columns <= 2, 2.1 * lines)
     step = min(0.8 / len(runs), 0.4)
     for line, axes in enumerate(figure.subplots(lines, squeeze=False, sharey=True)[:, 0]):
         own = splits[line * columns : (line + 1) * columns]
@@ -129,11 +135,11 @@ def box_figure(runs: list[RunRecord], footnote: str) -> Figure:
                     _draw_box(axes, place, 0.8 * step, record, colours[run.name])
             if centre:
                 axes.axvline(centre - 0.5, color="#dddddd", linewidth=0.5)
-        axes.set_xticks(range(len(own)), [_title(split, splits, 16 if long_names else 10) for split in own])
+        axes.set_xticks(range(len(own)), [split_title(split, splits, 16 if long_names else 10) for split in own])
         axes.set_xlim(-0.5, columns - 0.5)
-        axes.set_ylabel(_axis_label(splits), fontsize=_POINTS)
+        axes.set_ylabel(_axis_label(splits), fontsize=POINTS)
     key = "A box spans the quartiles over prompts, a bar is the median, and whiskers reach the best and worst prompts."
-    return _finished(figure, colours, {}, f"{key} {footnote}")
+    return finished(figure, colours, {}, f"{key} {footnote}")
 
 
 def _draw_box(axes: Axes, place: float, width: float, record: SplitRecord, colour: str) -> None:
@@ -144,7 +150,7 @@ def _draw_box(axes: Axes, place: float, width: float, record: SplitRecord, colou
     axes.fill_between([left, right], lower, upper, color=colour, linewidth=0.6, zorder=3)
     axes.hlines(median, left, right, color=_bar_colour(record, colour), linewidth=1, zorder=4)
     if record.result.trained_on:
-        axes.text(place, best, "*", horizontalalignment="center", fontsize=_POINTS + 1)
+        axes.text(place, best, "*", horizontalalignment="center", fontsize=POINTS + 1)
 
 
 def _axis_label(splits: Iterable[Split]) -> str:
@@ -157,12 +163,12 @@ def _bar_colour(record: SplitRecord, colour: str) -> str:
     return "black" if record.result.iqr else colour
 
 
-def _colours(runs: list[RunRecord]) -> dict[str, str]:
-    many = map(matplotlib.colors.to_hex, matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(runs))))
-    return dict(zip((run.name for run in runs), _COLOURS if len(runs) <= len(_COLOURS) else many, strict=False))
+def colours_of(names: Sequence[str]) -> dict[str, str]:
+    many = map(matplotlib.colors.to_hex, matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(names))))
+    return dict(zip(names, _COLOURS if len(names) <= len(_COLOURS) else many, strict=False))
 
 
-def _title(split: Split, splits: Sequence[Split], width: int) -> str:
+def split_title(split: Split, splits: Sequence[Split], width: int, with_metric: bool = True) -> str:
     title = _SHORT_NAMES.get(split.dataset) or split.dataset.removeprefix("bigbench/").replace("/", "/ ").replace(
         "_", " "
     )
@@ -170,16 +176,16 @@ def _title(split: Split, splits: Sequence[Split], width: int) -> str:
         title += f" {split.split.removeprefix('dev_').upper()}"
     elif sum(other.dataset == split.dataset for other in splits) > 1:
         title += f" {split.split}"
-    title += f" {split.metric}" * any(other.metric != split.metric for other in splits)
+    title += f" {split.metric}" * (with_metric and any(other.metric != split.metric for other in splits))
     return textwrap.fill(one_line(title), width).replace("/ ", "/")
 
 
-def _finished(figure: Figure, colours: dict[str, str], marks: dict[str, Artist], footnote: str) -> Figure:
+def finished(figure: Figure, colours: dict[str, str], marks: dict[str, Artist], footnote: str) -> Figure:
     """Adds the legend above and the footnote below, and makes the figure taller by what they take."""
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[:].set_linewidth(0.6)
-        axes.tick_params(labelsize=_POINTS - 0.5, length=2, width=0.6)
+        axes.tick_params(labelsize=POINTS - 0.5, length=2, width=0.6)
         axes.grid(axis="y", color="#e8e8e8", linewidth=0.5)
         axes.set_axisbelow(True)
     width, height = figure.get_size_inches()
@@ -188,11 +194,11 @@ def _finished(figure: Figure, colours: dict[str, str], marks: dict[str, Artist],
     columns = max(1, min(len(labels), (characters + 4) // (max(map(len, labels)) + 3)))
     handles = [*(Patch(color=colour) for colour in colours.values()), *marks.values()]
     figure.legend(
-        handles, labels, loc="outside upper center", ncols=columns, frameon=False, fontsize=_POINTS - 0.5,
+        handles, labels, loc="outside upper center", ncols=columns, frameon=False, fontsize=POINTS - 0.5,
         handlelength=1, handletextpad=0.5, columnspacing=1.2,
     )  # fmt: skip
     lines = textwrap.wrap(one_line(footnote), characters + 6)
-    figure.supxlabel("\n".join(lines), fontsize=_POINTS - 1, color=_GREY)
+    figure.supxlabel("\n".join(lines), fontsize=POINTS - 1, color=_GREY)
     figure.set_figheight(height + 0.15 * (math.ceil(len(labels) / columns) + len(lines) + 1))
     figure.set_layout_engine("constrained")
     for text in figure.findobj(Text):  # A name between dollar signs is not a formula.

@@ -39,6 +39,7 @@ class Table:
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    float_format: str = "z.1f"
 
     @property
     def alignments(self) -> list[str]:
@@ -53,7 +54,7 @@ class Table:
         def shown(cell: Cell) -> str:
             if cell is None or isinstance(cell, str):
                 return escape(cell or "")
-            return format(cell, "z.1f" if isinstance(cell, float) else ",").replace("-", minus)
+            return format(cell, self.float_format if isinstance(cell, float) else ",").replace("-", minus)
 
         return [[shown(cell) for cell in row] for row in (self.header, *self.rows)]
 

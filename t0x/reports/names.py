@@ -6,9 +6,10 @@ from typing import TypeAlias
 
 from etils import epath
 
+from t0x.evaluation.checkpoint_results import CheckpointResults
 from t0x.evaluation.results import Results
 
-ResultsOrFolder: TypeAlias = Results | epath.PathLike
+ResultsOrFolder: TypeAlias = Results | CheckpointResults | epath.PathLike
 
 
 def default_names(sources: Sequence[ResultsOrFolder]) -> list[str]:
@@ -22,6 +23,8 @@ def default_names(sources: Sequence[ResultsOrFolder]) -> list[str]:
 
 
 def _options(source: ResultsOrFolder) -> list[str]:
+    if isinstance(source, CheckpointResults):
+        source = source[max(source)]
     if not isinstance(source, Results):
         return _endings(os.path.abspath(source))
     models = _endings(str(source.settings.get("model", "run")))

@@ -5,6 +5,7 @@ import functools
 
 import jinja2
 
+from t0x.evaluation.table import float_format
 from t0x.reports.formats import Table
 from t0x.reports.runs import ERRORS_KEPT, RunRecord, records_by_split
 
@@ -16,21 +17,28 @@ def render_summary(tables: dict[str, Table], notes: list[str]) -> str:
     return _templates().get_template("summary.html").render(tables=tables, notes=notes, images={})
 
 
-def render_page(runs: list[RunRecord], tables: dict[str, Table], notes: list[str], images: dict[str, bytes]) -> str:
+def render_page(
+    names: list[str], runs: list[RunRecord], tables: dict[str, Table], notes: list[str], images: dict[str, bytes]
+) -> str:
     """`images` are PNG files, by their description."""
     prompts = sum(len(record.prompts) for run in runs for record in run.splits.values())
     return (
         _templates()
         .get_template("page.html")
         .render(
+            names=names,
             runs=runs,
             tables=tables,
             notes=notes,
             images={description: base64.b64encode(image).decode() for description, image in images.items()},
             by_split=records_by_split(runs),
-            most_errors=max(1, min(ERRORS_KEPT, _ERRORS_ON_PAGE // prompts)),
+            most_errors=max(1, min(ERRORS_KEPT, _ERRORS_ON_PAGE // max(1, prompts))),
         )
     )
+
+
+def _decimal(value: float) -> str:
+    return format(value, float_format([value]))
 
 
 def _shortened(text: str) -> str:
@@ -48,5 +56,5 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(shortened=_shortened, thousands="{:,}".format, decimal="{:.1f}".format)
+    environment.filters.update(shortened=_shortened, thousands="{:,}".format, decimal=_decimal)
     return environment

@@ -5,6 +5,7 @@ import math
 import zlib
 from array import array
 from collections import Counter
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from t0x.evaluation.metrics import ACCURACY, BY_NAME
 from t0x.evaluation.metrics.base import Metric
 from t0x.evaluation.predictions import Prediction
 from t0x.evaluation.results import Results
+from t0x.evaluation.seqio_names import SEQIO
+from t0x.reports.protocol import evaluation_seeds, protocol
 
 ERRORS_KEPT = 25  # For each prompt.
 
@@ -29,6 +32,12 @@ class Split(NamedTuple):
         return f"{self.dataset} {self.split}" + f" ({self.metric})" * (self.metric != ACCURACY.name)
 
 
+def split_of(result: Mapping[str, Any], settings: Mapping[str, Any]) -> Split:
+    """A SeqIO task's metric is not t0x's of the same name, and may have another scale."""
+    metric = "SeqIO " * (settings["method"] == SEQIO) + result.get("metric", ACCURACY.name)
+    return Split(result["dataset"], result["split"], metric)
+
+
 def checksum(value: object) -> int:
     return zlib.crc32(str(value).encode(errors="replace"))
 
@@ -36,14 +45,13 @@ def checksum(value: object) -> int:
 class PromptRecord:
     """A prompt's outcome on each row, and a sample of its errors."""
 
-    def __init__(self, task: TaskResult) -> None:
-        self.task = task
+    def __init__(self, task: TaskResult, metric: str) -> None:
+        """`metric` is the headline, as a `Split` names it."""
+        self.task, self._metric = task, metric
         self.rows, self.wrong = array("q"), 0
         self.values = array("d")  # Of the headline; NaN where it is not a mean over rows, or does not apply.
         # For a headline of t0x's own that is computed from counts, as BLEU is: the metric, and each row's counts.
-        self.from_counts = (
-            metric if (metric := BY_NAME.get(task.metric)) and type(metric).score is Metric.score else None
-        )
+        self.from_counts = own if (own := BY_NAME.get(metric)) and type(own).score is Metric.score else None
         self.counts: list[Counter[Any]] = []
         # Row numbers alone do not show that two runs read the same data.
         self.inputs, self.targets, self.target_texts = array("I"), array("I"), array("I")
@@ -53,7 +61,7 @@ class PromptRecord:
 
     def add(self, prediction: Prediction) -> None:
         self.rows.append(prediction.row)
-        if self.task.metric == ACCURACY.name:  # Formats 1 and 2 do not save it for each row.
+        if self._metric == ACCURACY.name:  # Formats 1 and 2 do not save it for each row.
             self.values.append(ACCURACY.scale * prediction.credit)
         else:
             self.values.append((prediction.metrics or {}).get(self.task.metric, math.nan))
@@ -82,9 +90,14 @@ class PromptRecord:
         return [invalid["row"] for invalid in self.task.invalid_rows] if counts else []
 
     @property
+    def is_only_scored(self) -> bool:
+        """As a SeqIO task's examples may be. Then no row is right or wrong."""
+        return self._first is not None and len(self._first.choices) == 1 and self._first.target is None
+
+    @property
     def constant(self) -> str | None:
         """What the prompt always predicts: one text or, where the choices vary by row, one place."""
-        if self._first is None or len(self.rows) < 2:
+        if self._first is None or len(self.rows) < 2 or self.is_only_scored:
             return None
         if self._same_text:
             return f'always "{self._first.predicted_text}"'
@@ -118,26 +131,40 @@ class RunRecord:
     warnings: list[str]
     missing: list[str]
     splits: dict[Split, SplitRecord]
+    fingerprints: dict[str, str]
+
+    @property
+    def all_but_seed(self) -> Hashable:
+        own = self.fingerprints
+        weights = own.get("weights") or (self.settings["model"], self.settings.get("step"))
+        model = (own["recipe"], own["checkpoint"]) if "recipe" in own else weights
+        prompts = frozenset((split, name) for split, record in self.splits.items() for name in record.prompts)
+        return model, protocol(self.settings, own), prompts
+
+    @property
+    def seeds(self) -> Hashable:
+        return self.fingerprints.get("seed"), evaluation_seeds(self.settings)
 
 
 def read_run(name: str, results: Results) -> RunRecord:
     if not results.datasets:
         raise T0xError(f"The run {name!r} has no labelled rows, so there is nothing to report.")
-    splits = {
-        Split(result.dataset, result.split, result.metric): SplitRecord(result, {}) for result in results.datasets
-    }
+    splits = {split_of(vars(result), results.settings): SplitRecord(result, {}) for result in results.datasets}
+    is_seqio = results.settings["method"] == SEQIO
     prompts, unlabelled = {}, {}
     for task in results.tasks:
-        split = Split(task.dataset, task.split, task.metric)
+        split = split_of(vars(task), results.settings)
         if task.headline is not None:
-            prompts[task.dataset, task.split, task.template] = splits[split].prompts[task.template] = PromptRecord(task)
-        elif task.scored:
+            record = splits[split].prompts[task.template] = PromptRecord(task, split.metric)
+            prompts[task.dataset, task.split, task.template] = record
+        elif task.scored and not is_seqio:
             unlabelled[split] = f"{split} has rows without labels, which are left out."
     for prediction in results.predictions:
         prompt = prompts.get((prediction.dataset, prediction.split, prediction.template))
-        if prompt and (prediction.target is not None or prompt.task.metric in (prediction.metrics or ())):
+        if prompt and (is_seqio or prediction.target is not None or prompt.task.metric in (prediction.metrics or ())):
             prompt.add(prediction)
-    return RunRecord(name, results.settings, [*results.warnings, *unlabelled.values()], results.missing, splits)
+    warnings = [*results.warnings, *unlabelled.values()]
+    return RunRecord(name, results.settings, warnings, results.missing, splits, results.fingerprints)
 
 
 def records_by_split(runs: list[RunRecord]) -> dict[Split, dict[str, SplitRecord]]:

@@ -1,31 +1,69 @@
 """The tables of a report."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from t0x.evaluation.aggregation import COUNTS, DatasetResult, TaskResult
 from t0x.evaluation.metrics import ACCURACY, OTHER_FIGURES, TEXT_FIGURES
-from t0x.evaluation.table import average_label
+from t0x.evaluation.seqio_names import SEQIO
+from t0x.evaluation.table import average_label, float_format
 from t0x.reports import bootstrap
 from t0x.reports.comparison import Comparison
+from t0x.reports.curves import TRAINING_LOSS, Curves
 from t0x.reports.formats import Cell, Table
 from t0x.reports.published import published_beside
 from t0x.reports.runs import RunRecord, Split, SplitRecord, records_by_split
+from t0x.reports.seeds import seeds_table
 
 
-def make_tables(runs: list[RunRecord], comparisons: list[Comparison]) -> dict[str, Table]:
+def make_tables(runs: list[RunRecord], comparisons: list[Comparison], curves: list[Curves]) -> dict[str, Table]:
     """By name, without those that would be empty."""
-    tables = {
-        "accuracy": _accuracy(runs),
-        "published": _published(runs),
-        "differences": _differences(runs[0], comparisons),
-        "generation": _generation(runs),
-        "metrics": _users_metrics(runs),
-        "datasets": _datasets(runs),
-        "prompts": _prompts(runs),
-    }
-    return {name: table for name, table in tables.items() if table.rows}
+    tables = {"seeds": seeds_table(runs, curves), "learning": _learning(curves)}
+    if runs:
+        of_results = {
+            "published": _published(runs),
+            "differences": _differences(runs[0], comparisons),
+            "generation": _generation(runs),
+            "metrics": _users_metrics(runs),
+            "datasets": _datasets(runs),
+            "prompts": _prompts(runs),
+        }
+        digits = _float_format(runs)
+        of_results = {name: dataclasses.replace(table, float_format=digits) for name, table in of_results.items()}
+        tables = {"accuracy": _accuracy(runs)} | tables | of_results
+    return {name: table for name, table in (tables | {"curves": _curves(curves)}).items() if table.rows}
+
+
+def _is_t0xs(run: RunRecord, figure: str) -> bool:
+    return run.settings["method"] != SEQIO and figure in (*TEXT_FIGURES, *OTHER_FIGURES)
+
+
+def _float_format(runs: list[RunRecord]) -> str:
+    """t0x's own metrics are in percent. A user's may be small, and need more digits."""
+    figures = ((run, *item) for run in runs for own in run.splits.values() for item in own.result.metrics.items())
+    return "z" + max((float_format([x]) for run, name, x in figures if not _is_t0xs(run, name)), default=".1f")
+
+
+def _learning(curves: list[Curves]) -> Table:
+    rows: list[list[Cell]] = [
+        [run.name, str(figure), *(cell for step in (min(points), max(points)) for cell in (step, float(points[step])))]
+        for run in curves
+        for figure, points in run.points.items()
+    ]
+    return Table("The ends of each curve.", ["run", "figure", "first step", "first", "last step", "last"], rows, "z.3f")
+
+
+def _curves(curves: list[Curves]) -> Table:
+    rows: list[list[Cell]] = [
+        [run.name, str(figure), step, value]
+        for run in curves
+        for figure, points in run.points.items()
+        for step, value in (() if figure == TRAINING_LOSS else points.items())
+    ]
+    caption = "Each evaluated step. The training loss is in each run's metrics.jsonl."
+    return Table(caption, ["run", "figure", "step", "value"], rows, "z.3f")
 
 
 def measure(splits: Iterable[Split]) -> str:
@@ -42,8 +80,9 @@ def _names(split: Split, runs: list[RunRecord]) -> dict[str, Cell]:
 
 def _accuracy(runs: list[RunRecord]) -> Table:
     def cell(record: SplitRecord) -> str:
-        return f"{record.result.median:.1f} ({record.result.iqr:.1f})" + "*" * record.result.trained_on
+        return f"{record.result.median:{digits}} ({record.result.iqr:{digits}})" + "*" * record.result.trained_on
 
+    digits = _float_format(runs)
     by_split = records_by_split(runs)
     rows: list[list[Cell]] = [
         [
@@ -62,7 +101,7 @@ def _accuracy(runs: list[RunRecord]) -> Table:
         ]
         missing = {label for run in runs for label in run.missing}
         label = average_label(len({split[:2] for split in common}), len(missing))
-        rows.append([label, *[None] * (len(names) + 1), *(f"{median:.1f} ({iqr:.1f})" for median, iqr in averages)])
+        rows.append([label, *[None] * (len(names) + 1), *(f"{m:{digits}} ({iqr:{digits}})" for m, iqr in averages)])
         if len(common) < len(by_split):
             caption += f" The average is over the {len(common)} splits that every run has."
     return Table(caption, [*names, "rows", "prompts", *(run.name for run in runs)], rows)
@@ -118,19 +157,22 @@ def _differences(baseline: RunRecord, comparisons: list[Comparison]) -> Table:
 
 
 def _generation(runs: list[RunRecord]) -> Table:
-    return _medians(runs, "Generated text against its references", TEXT_FIGURES.__contains__)
+    return _medians(
+        runs, "Generated text against its references", lambda run, name: _is_t0xs(run, name) and name in TEXT_FIGURES
+    )
 
 
 def _users_metrics(runs: list[RunRecord]) -> Table:
-    return _medians(runs, "Your own metrics", lambda name: name not in (*TEXT_FIGURES, *OTHER_FIGURES))
+    return _medians(runs, "Your own metrics", lambda run, name: not _is_t0xs(run, name))
 
 
-def _medians(runs: list[RunRecord], caption: str, is_wanted: Callable[[str], bool]) -> Table:
+def _medians(runs: list[RunRecord], caption: str, is_wanted: Callable[[RunRecord, str], bool]) -> Table:
+    by_name = {run.name: run for run in runs}
     lines: list[dict[str, Cell]] = [
         {"dataset": split.dataset, "split": split.split, "run": name, **figures}
         for split, records in records_by_split(runs).items()
         for name, record in records.items()
-        if (figures := {figure: value for figure, value in record.result.metrics.items() if is_wanted(figure)})
+        if (figures := {key: x for key, x in record.result.metrics.items() if is_wanted(by_name[name], key)})
     ]
     return _from_lines(f"{caption}: the median over prompts.", lines)
 

@@ -58,7 +58,9 @@ class Progress:
         self._due = self._started + max(delay, _SHORTEST_WAIT)
         self._bar = None
         if is_interactive() and not self._is_hidden:
-            self._bar = tqdm(None, description, total, leave, unit=unit, initial=initial, delay=delay, mininterval=1)
+            self._bar = tqdm(
+                None, description, total, leave, mininterval=1, disable=False, unit=unit, initial=initial, delay=delay
+            )
 
     def update(self, count: int = 1) -> None:
         self.n += count

@@ -19,12 +19,21 @@ _UPLOAD_SECONDS = 60
 class Logger:
     """The base of LOGGERS. Only the first host calls them. A resumed run gives the steps after its checkpoint again."""
 
+    def start(self, directory: epath.Path, settings: Mapping[str, Any], resumed_at: int | None) -> None:
+        """Called before the first `write`, with the run's settings as JSON. `resumed_at` is None for a new run."""
+
     def write(self, kind: str, step: int, figures: Mapping[str, Any]) -> None:
         """`kind` is `metrics`, for a line of `metrics.jsonl`, or `validation`."""
         raise NotImplementedError
 
     def close(self) -> None:
         """Called when the run ends, for whatever reason."""
+
+
+def scalars(kind: str, figures: Mapping[str, Any]) -> dict[str, float]:
+    """The numbers, by the names that a dashboard shows."""
+    section = "train" if kind == "metrics" else kind
+    return {f"{section}/{name}": value for name, value in figures.items() if not isinstance(value, str)}
 
 
 class RunLog:
@@ -39,10 +48,14 @@ class RunLog:
             else [line for line in read_log(directory, kind) if line["step"] <= resumed_at]
             for kind in ("metrics", "validation")
         }
-        self._events, self._loggers = None, loggers
+        self._events, self._loggers, self._resumed_at = None, loggers, resumed_at
         if hosts.is_leader():
             self._events = tensorboardX.SummaryWriter(str(directory), purge_step=(resumed_at or -1) + 1)
             self._rewrite()
+
+    def start_loggers(self, settings: Mapping[str, Any]) -> None:
+        for logger in self._loggers if self._events else ():
+            logger.start(self._directory, settings, self._resumed_at)
 
     def write(self, kind: str, step: int, figures: Mapping[str, Any]) -> None:
         self.lines[kind].append({"step": step, **figures})
@@ -53,9 +66,8 @@ class RunLog:
                 file.write(json.dumps(self.lines[kind][-1]) + "\n")
         elif kind == "validation" or time.monotonic() - self._uploaded > _UPLOAD_SECONDS:
             self.flush()
-        for name, value in figures.items():
-            if not isinstance(value, str):
-                self._events.add_scalar(f"{'train' if kind == 'metrics' else kind}/{name}", value, step)
+        for name, value in scalars(kind, figures).items():
+            self._events.add_scalar(name, value, step)
         for logger in self._loggers:
             logger.write(kind, step, figures)
 

@@ -82,6 +82,7 @@ def run_training(settings: TrainSettings, gin_config: str) -> TrainingSummary:
                 write_whole(directory / CONFIG_FILE, gin_config)
             _require_shared(directory)
             stack.callback((log := RunLog(directory, resumed_at, settings.loggers or ())).close)
+            log.start_loggers(settings.model_dump(mode="json"))
             checkpoints = Checkpoints(directory, settings.keep_checkpoints, log.lines["validation"])
             stack.callback(checkpoints.close)
             if resumed_at is not None:

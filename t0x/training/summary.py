@@ -53,7 +53,7 @@ class TrainingSummary:
     def _notes(self) -> Iterator[str]:
         yield f"Step {self.step} is saved in {self.model_dir}."
         if self.best_step not in (None, self.step):
-            yield f"Step {self.best_step} did best on the training sets' validation rows: {self.model_dir}/best."
+            yield f"Step {self.best_step} did best on the validation rows: {self.model_dir}/best."
         if self.results:
             yield f"Step {self.results.settings['step']}, in {self.model_dir}/results:"
 
