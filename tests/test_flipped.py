@@ -143,8 +143,8 @@ def test_every_task_of_the_papers_mixture_gives_examples(dataset, row):
 
 def test_the_wrong_label_is_uniform_and_drawn_at_each_visit():
     [part] = require_tasks(find_tasks("sciq_Direct_Question_flipped"), "train", Source(SAMPLE)).found
-    lessons = [visit(part, epoch * part.rows.count, 0, shuffle=False) for epoch in range(600)]
-    counts = Counter(lesson.wrong_answer for lesson in lessons)
+    visited = [visit(part, epoch * part.rows.count, 0, shuffle=False) for epoch in range(600)]
+    counts = Counter(example.wrong_answer for example in visited)
     assert counts.keys() == {"helium", "neon", "argon"}
     assert min(counts.values()) > 160
 
