@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -109,7 +110,8 @@ def test_a_stopped_job_continues_with_the_same_samples(scorer, samples, tmp_path
     with pytest.raises(KeyboardInterrupt):
         t0x.generate(scorer, PROMPTS, **SAMPLING, output_dir=tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["unfinished"]
-    assert t0x.generate(scorer, PROMPTS, **SAMPLING, output_dir=tmp_path / "other", random_seed=1) != samples
+    shutil.copytree(tmp_path / "unfinished", tmp_path / "other/unfinished")
+    assert t0x.generate(scorer, PROMPTS, **SAMPLING, output_dir=tmp_path / "other", random_seed=1)[0] != samples[0]
     del calls[2:]
     assert t0x.generate(scorer, PROMPTS, **SAMPLING, output_dir=tmp_path) == samples
     assert calls[0] + sum(calls[2:]) == len(PROMPTS)
@@ -156,11 +158,13 @@ def test_a_chat_model_gets_its_template_for_texts_and_for_messages():
     assert t0x.generate(CHAT, prompts, max_tokens=NEW_TOKENS) == [expected[0], expected[2]]
 
 
-def test_an_adapter_changes_the_beams_as_it_does_the_scores(tiny, scorer, tmp_path):
+def test_beams_are_searched_under_an_adapter(tiny, scorer):
     adapted = dataclasses.replace(tiny, adapter=t0x.LoRA())
     moved = jax.tree.map(lambda x: x + 0.1, fresh_adapter(adapted.network(), jax.random.key(0)))
-    adapted = dataclasses.replace(adapted, params=joined(tiny.params, moved))
-    assert t0x.generate(adapted, PROMPTS, beams=3, max_tokens=5) != t0x.generate(scorer, PROMPTS, beams=3, max_tokens=5)
+    adapted, context = t0x.Scorer(dataclasses.replace(adapted, params=joined(tiny.params, moved))), (5, 6, 7)
+    [[(tokens, score)]] = adapted.decode([(context, 5)], lambda _: False, t0x.BeamSearch(3, 0))
+    with_it, without = (one.score([(context, [tokens])])[0][0].log_likelihood for one in (adapted, scorer))
+    assert with_it == pytest.approx(score, rel=1e-4) != without
 
 
 def test_targets_are_scored(scorer, tiny):
@@ -176,7 +180,9 @@ def test_a_seqio_task_gives_what_its_texts_do(run, scorer, tiny_folder, tmp_path
     vocabulary = seqio.SentencePieceVocabulary(str(tiny_folder / "spiece.model"))
     seqio.TaskRegistry.add(
         "to_infer_on",
-        seqio.FunctionDataSource(lambda split, shuffle_files: tf.data.Dataset.from_tensor_slices(rows), ["test"]),
+        seqio.FunctionDataSource(
+            lambda split, shuffle_files, seed=None: tf.data.Dataset.from_tensor_slices(rows), ["test"]
+        ),
         {name: seqio.Feature(vocabulary) for name in rows},
         [seqio.preprocessors.tokenize, seqio.preprocessors.append_eos],
     )
