@@ -65,7 +65,7 @@ def test_branches_that_share_a_cache_score_as_they_would_alone(scorers, kind, wa
 
 
 def test_a_place_that_no_beam_goes_through_is_used_again():
-    tree = CachedTree(2)
+    tree = CachedTree(1, 2)
     tree.take(np.zeros(1, int), 8)
     tree.start(0, 1)
     assert tree.grow(np.array([[1, 1]])).slots.tolist() == [[1, 2]]

@@ -19,9 +19,9 @@ from t0x.ops.attention import Past
 class CachedTree:
     """For all the slots of a pool."""
 
-    def __init__(self, branches: int) -> None:
+    def __init__(self, slots: int, branches: int) -> None:
         self._branches = branches
-        self._fields = np.zeros((3, 1, 1), np.int32)  # Each place's first descendant, their end, and its depth.
+        self._fields = np.zeros((3, slots, 1), np.int32)  # Each place's first descendant, their end, and its depth.
 
     def sizes(self) -> Int[np.ndarray, " slots"]:
         """The places that each slot needs for its next step."""

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, UInt32
+from jaxtyping import Bool, Float, Int, UInt32
 
 from t0x.errors import T0xError
 from t0x.models.module import Params
@@ -42,12 +42,17 @@ class _Row:
     prefix: Tokens  # What the decoder reads before it writes.
     limit: int
     search: Search
-    steps: int = 0
 
-    @property
-    def depth(self) -> int:
-        """Of the tokens that it reads next."""
-        return len(self.prefix) - 1 + self.steps
+
+class _Slots(NamedTuple):
+    """What the host knows of each slot, as arrays, so that a step takes little Python for each row."""
+
+    tokens: Int[np.ndarray, "slots branches"]  # What each branch reads next.
+    seeds: UInt32[np.ndarray, "slots branches 2"]
+    depths: Int[np.ndarray, " slots"]  # Of those tokens.
+    steps_left: Int[np.ndarray, " slots"]  # 0 if the slot has no row.
+    most_places: Int[np.ndarray, " slots"]  # That the row could come to need in the caches.
+    lengths: Int[np.ndarray, " slots"]  # Of the encoder's output.
 
 
 class _Shape(NamedTuple):
@@ -85,11 +90,14 @@ class Pool:
     ) -> None:
         self.has_encoder, self._output_params, self._call = network.has_encoder, output_params, call
         self.decoding, self._branches = decoding, decoding.branches
-        self._tree = CachedTree(self._branches) if self._branches > 1 else None  # One branch lies by its depths.
         self._network, self._params, self._batch_tokens = network, params, batch_tokens
         self._layout = network.compute.layout
         self.rows: dict[_Row, int] = {}  # With their slots.
         self._shape = _Shape(self._layout.replicas, 1, 1)
+        slots, branches = self._shape.slots, self._branches
+        self._tree = CachedTree(slots, branches) if branches > 1 else None  # One branch lies in order of depth.
+        by_branch = np.zeros((slots, branches), np.int32), np.zeros((slots, branches, 2), np.uint32)
+        self._slots = _Slots(*by_branch, *np.zeros((4, slots), np.int32))
         self._caches = network.empty_caches(self._shape.slots, 1)
         empty = np.zeros((self._shape.slots, 1, network.config.emb_dim), jnp.dtype(network.compute.dtype))
         self._encoded = self._layout.place_rows(empty)
@@ -97,28 +105,21 @@ class Pool:
     def capacity(self, rows: Sequence[_Row]) -> int:
         cache_bytes = sum(x.nbytes for x in jax.tree.leaves(self._caches)) // self._shape.slots
         encoded_bytes = self._encoded.nbytes // self._shape.slots
-        largest = max(
-            cache_bytes * (len(row.prefix) + self._branches * row.limit) + encoded_bytes * len(row.encoded)
-            for row in rows
-        )
+        largest = max(cache_bytes * (self._most_places(row) + 1) + encoded_bytes * len(row.encoded) for row in rows)
         room = (self._layout.gpu_bytes or 8 * _SLOT_BYTES) // 8
         most = max(_FEWEST_SLOTS, min(self._batch_tokens // 8 // self._branches, room // largest))
         return self._layout.replicas << (most.bit_length() - 1)
 
     def admit(self, joining: Sequence[_Row]) -> None:
         """Makes room for the next step of every row, and reads the contexts of those that join."""
-        everyone = [*self.rows, *joining]
-        self._reshape(
-            _Shape(
-                self._slots_for(len(everyone)),
-                self._depth_for(joining),
-                round_up(max(len(row.encoded) for row in everyone), (16, 24)),
-            )
-        )
-        self.rows |= zip(joining, sorted({*range(self._shape.slots)} - {*self.rows.values()}), strict=False)
-        if self._tree:
-            for row in joining:
-                self._tree.start(self.rows[row], row.depth)
+        is_live = self._slots.steps_left > 0
+        length = max([int(self._slots.lengths.max(where=is_live, initial=0)), *(len(row.encoded) for row in joining)])
+        slots = self._slots_for(len(self.rows) + len(joining))
+        self._reshape(_Shape(slots, self._depth_for(joining, is_live), round_up(length, (16, 24))))
+        if not joining:
+            return
+        for row, slot in zip(joining, np.flatnonzero(self._slots.steps_left == 0).tolist(), strict=False):
+            self._seat(row, slot)
         for batch, slots in self._packed(joining):
             places = batch.depths
             if self.has_encoder:
@@ -138,52 +139,61 @@ class Pool:
                 read,
             )
 
+    def _seat(self, row: _Row, slot: int) -> None:
+        self.rows[row], depth = slot, len(row.prefix) - 1
+        seeds = [divmod(seed, 1 << 32) for seed in self._padded(row.search.seeds)] if row.search.seeds else 0
+        values = row.prefix[-1], seeds, depth, row.limit, self._most_places(row), len(row.encoded)
+        for field, value in zip(self._slots, values, strict=True):
+            field[slot] = value
+        if self._tree:
+            self._tree.start(slot, depth)
+
     def step(self) -> None:
         """Advances every row's search by a token, and lets go of those that end."""
-        tokens, scores = self._candidates()
+        (tokens, scores), own = self._candidates(), self._slots
+        chosen: list[int] = []
         for row, slot in list(self.rows.items()):
-            row.search.advance(tokens[slot], scores[slot])
-            row.steps += 1
-            if row.search.outputs:
+            (search := row.search).advance(tokens[slot], scores[slot])
+            if search.outputs:
                 del self.rows[row]
-            elif row.steps == row.limit:
-                raise T0xError(f"A search of {self.decoding} has no outputs at its limit of {row.limit} tokens.")
+                own.steps_left[slot] = 0
+            else:
+                chosen += self._padded(search.last_tokens) if self._tree else search.last_tokens
+        live = np.fromiter(self.rows.values(), int)
+        own.tokens[live] = np.reshape(chosen, (-1, self._branches))
+        own.depths[live] += 1
+        own.steps_left[live] -= 1
+        if not own.steps_left[live].all():
+            raise T0xError(f"A search of {self.decoding} has reached its limit, and has no outputs.")
         if self._tree:
             self._tree.branch({slot: row.search.parents for row, slot in self.rows.items() if row.search.parents})
 
     def _candidates(self) -> tuple[list[list[list[int]]], list[list[list[float]]]]:
         """By slot and branch."""
-        shape, slots = (self._shape.slots, self._branches), list(self.rows.values())
-        tokens, depths, lengths = np.zeros((3, *shape), np.int32)
-        seeds = np.zeros(shape, np.uint64)
-        tokens[slots] = [self._padded(row.search.last_tokens or row.prefix[-1:]) for row in self.rows]
-        depths[slots], lengths[slots] = [[row.depth] for row in self.rows], [[len(row.encoded)] for row in self.rows]
-        if self.decoding.is_random:
-            seeds[slots] = [self._padded(row.search.seeds) for row in self.rows]
+        tokens, seeds, depths, steps_left, _, lengths = self._slots
+        is_live = steps_left > 0
+        depths = np.repeat((depths * is_live)[:, None], self._branches, axis=1)
         ones = np.ones_like(tokens)
         past = (
             self._tree.grow(depths)
             if self._tree
             else Past((np.arange(self._shape.depth) < depths).astype(np.int32), depths)
         )
-        batch, past, key_data = self._layout.place_rows(
-            (
-                DecoderBatch(tokens, ones, depths, ones.cumsum(axis=1, dtype=np.int32)),
-                past,
-                np.stack([seeds >> 32, seeds, depths.astype(np.uint64)], axis=-1).astype(np.uint32),
-            )
-        )
-        segments = (np.arange(self._shape.length) < lengths[:, :1]).astype(np.int32)
+        batch = DecoderBatch(tokens.copy(), ones, depths, ones.cumsum(axis=1, dtype=np.int32))
+        key_data = np.concatenate([seeds, depths[..., None].astype(np.uint32)], axis=-1)
+        batch, past, key_data = self._layout.place_rows((batch, past, key_data))
+        segments = (np.arange(self._shape.length) < lengths[:, None]).astype(np.int32)
         encoded = Encoded(self._encoded, self._layout.place_rows(segments)) if self.has_encoder else None
         hidden, self._caches = decode(self._call, self._network, self._params, batch, encoded, past, self._caches)
         chosen = _choose(self._call, (self._network, self.decoding), self._output_params, hidden, key_data)
         best = self._layout.to_host(chosen[0])
-        scores = self._layout.to_host(chosen[1]) if chosen[1].size else np.zeros(chosen[1].shape)
-        if (best[slots] < 0).any():
+        if (best[is_live] < 0).any():
             raise T0xError(
                 "The model gave non-finite logits: its weights hold NaN or infinity, or its activations overflow."
             )
-        return best.tolist(), scores.tolist()
+        if not chosen[1].size:
+            return best.tolist(), [[[]] * self._branches] * len(best)
+        return best.tolist(), self._layout.to_host(chosen[1]).tolist()
 
     def _padded(self, values: Sequence[int]) -> Sequence[int]:
         """The last stands in for the branches that have none."""
@@ -200,15 +210,16 @@ class Pool:
         fewest = round_up(needed, (cheap,))
         return replicas * (now if needed <= now < 1.5 * fewest else fewest)
 
-    def _depth_for(self, joining: Sequence[_Row]) -> int:
-        rows, branches = [*self.rows, *joining], self._branches
-        deepest = max(row.depth for row in rows) + branches
-        if self._tree and self.rows:
-            deepest = max(deepest, int(self._tree.sizes()[list(self.rows.values())].max()))
-        final = max(len(row.prefix) - 1 + branches * row.limit for row in rows)
-        wanted = round_up(
-            min(final, max(deepest + _HEADROOM * min(branches, 2) - 1, deepest * 5 // 4)), (32, 40, 48, 56)
-        )
+    def _most_places(self, row: _Row) -> int:
+        return len(row.prefix) - 1 + self._branches * row.limit
+
+    def _depth_for(self, joining: Sequence[_Row], is_live: Bool[np.ndarray, " slots"]) -> int:
+        branches = self._branches
+        sizes = self._tree.sizes() if self._tree else self._slots.depths + 1
+        deepest = max([int(sizes.max(where=is_live, initial=0)), *(len(row.prefix) - 1 + branches for row in joining)])
+        final = max([int(self._slots.most_places.max(where=is_live, initial=0)), *map(self._most_places, joining)])
+        roomy = max(deepest + _HEADROOM * min(branches, 2) - 1, deepest * 5 // 4)
+        wanted = round_up(min(final, roomy), (32, 40, 48, 56))
         return self._shape.depth if self.rows and deepest <= self._shape.depth < 2 * wanted else wanted
 
     def _reshape(self, shape: _Shape) -> None:
@@ -222,6 +233,8 @@ class Pool:
         else:
             self._caches.clear()
             self._caches = self._network.empty_caches(shape.slots, shape.depth)
+        self._slots = _Slots(*(field[kept] for field in self._slots))
+        self._slots.steps_left[len(self.rows) :] = 0
         if self._tree:
             self._tree.take(kept, shape.depth)
         if self.has_encoder:

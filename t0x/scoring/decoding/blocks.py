@@ -17,6 +17,11 @@ def top_k(
     blocks: Float[Array, "branches blocks block"], k: int
 ) -> tuple[Float[Array, "branches k"], Int[Array, "branches k"]]:
     """The k highest logits, and their tokens. They lie in the k blocks with the highest maxima."""
-    best = jnp.sort(jax.lax.top_k(blocks.max(axis=-1), min(k, blocks.shape[1]))[1])
-    values, places = jax.lax.top_k(jnp.take_along_axis(blocks, best[..., None], axis=1).reshape(len(blocks), -1), k)
+    best = jnp.sort(_top_k(blocks.max(axis=-1), min(k, blocks.shape[1]))[1])
+    values, places = _top_k(jnp.take_along_axis(blocks, best[..., None], axis=1).reshape(len(blocks), -1), k)
     return values, jnp.take_along_axis(best, places // BLOCK, axis=1) * BLOCK + places % BLOCK
+
+
+def _top_k(values: Float[Array, "branches size"], k: int) -> tuple[Array, Array]:
+    """XLA sorts everything unless it sees both results used whole."""
+    return jax.lax.optimization_barrier(tuple(jax.lax.top_k(values, k)))

@@ -4,12 +4,12 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float, Int, Key
+from jaxtyping import Float, Int, Key
 
 from t0x.errors import T0xError, unknown_name
 from t0x.scoring.decoding.base import Continuation, Decoding, Generated, IsFinished, Search
@@ -118,7 +118,7 @@ def _draw_from_nucleus(weights: Weights, keys: Key[Array, " branches"], top_p: f
     by_block = weights.sum(axis=-1)
     enough = top_p * by_block.sum(axis=-1)
 
-    def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def attempt(state: Any) -> Any:
         number, is_open, tokens, floor, by_block = state
         own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, number)
         tokens = jnp.where(is_open, _draw(weights, by_block, own_keys, floor[:, None]), tokens)
@@ -127,7 +127,7 @@ def _draw_from_nucleus(weights: Weights, keys: Key[Array, " branches"], top_p: f
         mass = likelier.sum(axis=-1)
         return number + 1, (mass >= enough) & (mass > 0), tokens, floor, likelier
 
-    is_open: Bool[Array, " branches"] = jnp.ones(len(weights), bool)
+    is_open = jnp.ones(len(weights), bool)
     start = jnp.int32(0), is_open, jnp.zeros(len(weights), jnp.int32), jnp.zeros_like(enough), by_block
     return jax.lax.while_loop(lambda state: state[1].any(), attempt, start)[2]
 
