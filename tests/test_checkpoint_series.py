@@ -195,3 +195,25 @@ def test_t5xs_runs_are_alike_by_their_configuration(tmp_path):
     assert first | {"seed": "2"} == second
     assert second["recipe"] != third["recipe"]
     assert recorded("d", None, 0.1) == {}
+
+
+def test_a_run_with_templates_takes_other_splits_and_its_own_best_metric(tiny_folder, tmp_path):
+    macros = TINY_RUN | {
+        "initial_checkpoint_path": tiny_folder,
+        "mixture_or_task_name": TASK["tasks"],
+        "train_steps": 2,
+    }
+    summary = t0x.finetune(
+        model_dir=tmp_path / "run", train_split="validation", eval_split="train", eval_period=1, eval_sample=2,
+        eval_tasks=TASK["tasks"], eval_metrics=["accuracy", margin], eval_settings={"shots": 1},
+        best_metric="sciq/margin", best_mode="min", **macros,
+    )  # fmt: skip
+    results = {step: t0x.load_results(tmp_path / "run/eval" / str(step)) for step in (1, 2)}
+    assert (results[1].tasks[0].split, results[1].settings["shots"]) == ("train", 1)
+    assert [line["selection_score"] for line in summary.validation[1:]] == [
+        -x.tasks[0].margin for x in results.values()
+    ]
+    rows = json.loads((tmp_path / "run/model.json").read_text())["run"]["data"]["rows"]
+    assert list(rows) == ["sciq validation", "sciq train"]
+    with pytest.raises(t0x.T0xError, match="EVAL_SPLIT is 'dev'"):
+        t0x.finetune(model_dir=tmp_path / "other", eval_split="dev", **macros)

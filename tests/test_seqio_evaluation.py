@@ -14,7 +14,7 @@ from t0x.evaluation import inference
 from t0x.evaluation.seqio_examples import read_examples
 from t0x.settings import Settings
 from tests import slow_t5
-from tests.support import SAMPLE, read_lines
+from tests.support import ROOT, SAMPLE, read_lines
 
 OWN = {"mixture_or_task_module": __name__}
 ROWS = read_lines(SAMPLE / "sciq/train.jsonl")
@@ -165,6 +165,7 @@ def test_results_are_saved_shown_and_reported(scorer, tiny_folder, tmp_path, run
     assert results.missing == ["own_unsplit validation"]
     assert all(text in printed for text in ("no metric: own_bare", "first of own_qa is not one number"))
     assert "percent" not in printed
+    assert "average" not in printed  # A sum of tokens and an accuracy have none.
     first, question = results.predictions[0], SPLITS["validation"][0]
     assert (first.input, first.target) == (question["question"], question["correct_answer"])
     assert first.details["prediction"] == first.prediction.upper()
@@ -242,6 +243,12 @@ def test_faults_in_a_users_code_are_named(scorer, tiny_t5, add):
     add("own_nan", metric_fns=[lambda targets, scores: {"pearson": np.nan, "rows": len(scores)}])
     results = t0x.evaluate(scorer, "own_nan", **OWN)
     assert (results.tasks[0].metrics, results.tasks[0].not_finite) == ({"seqio_rows": 4}, ["pearson"])
+
+
+def test_the_manuals_example_evaluates(tiny_t5, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    results = t0x.evaluate(tiny_t5, "science_questions", mixture_or_task_module="examples.seqio_task", limit=2)
+    assert figures(results) == pytest.approx(by_seqio(tiny_t5, "science_questions", num_examples=2), rel=1e-4)
 
 
 def test_examples_come_as_tokens(tiny, add):

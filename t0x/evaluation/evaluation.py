@@ -56,7 +56,7 @@ class SuiteEvaluation:
     def check(self, model: Model | None) -> None:
         if self.settings.return_all_decodes:
             raise T0xError("RETURN_ALL_DECODES is for the metrics of SeqIO tasks, and these tasks have templates.")
-        if encoding := model and model.encoding(self.settings):
+        if encoding := model.encoding(self.settings) if model else None:
             check_conventions(self.settings, encoding)
         check_rows(self.suite, encoding)
 

@@ -173,9 +173,16 @@ class SeqioEvaluation:
         if self._unmeasured:
             yield f"Left out, as they have no metric: {', '.join(self._unmeasured)}."
 
+    def _trained_on(self, model: Model) -> Iterator[str]:
+        """t0x knows the dataset only of a task that `seqio_tasks` registered."""
+        for task in (task for provider in self._providers for task in provider.tasks):
+            if (own := getattr(task.source, "task", None)) and own.dataset.name in model.trained_on:
+                yield task.name
+
     def check(self, model: Model | None) -> None:
-        for provider in self._providers if model else ():
-            provider.check(model)  # type: ignore[arg-type]
+        if model is not None:
+            for provider in self._providers:
+                provider.check(model)
 
     def recorded(self, model: Model, dtype: str) -> dict[str, Any]:
         settings, features = self.settings, [one.provider.output_features["inputs"] for one in self._providers]
@@ -207,7 +214,11 @@ class SeqioEvaluation:
             warnings.append(f"{unfinished:,} answers reached their limit, which --max_tokens sets, before they ended.")
         if not has_generated and (unused := self.settings.given(sorted(DECODING_SETTINGS))):
             warnings.append(f"These tasks' metrics read only scores, so {' and '.join(unused)} changed nothing.")
+        trained_on = list(self._trained_on(scorer.model))
+        warnings += [
+            f"* The dataset of {name} was in the training mixture: it is not zero-shot." for name in trained_on
+        ]
         return Results(
-            self.recorded(scorer.model, scorer.dtype), tasks, summarize(tasks, scorer.model.trained_on), self._missing,
+            self.recorded(scorer.model, scorer.dtype), tasks, summarize(tasks, trained_on), self._missing,
             warnings, dict(seconds), predictions, {"tasks": self.fingerprint},
         )  # fmt: skip

@@ -6,6 +6,7 @@ from t0x.settings import Settings
 from t0x.tasks.mixtures import find_tasks
 
 SEQIO = "seqio"  # What results record as their method.
+TEMPLATE = "SeqIO"  # In results, a task stands where a dataset with this one template would.
 CATALOG_VARIABLES = ("T0X_DATA_DIR", "T0X_DATA_SOURCE", "T0X_DOWNLOAD_MISSING", "T0X_CONTROL_TOKENS")
 
 

@@ -11,9 +11,8 @@ import seqio
 from t0x.evaluation.aggregation import RESERVED, TaskResult
 from t0x.evaluation.predictions import Prediction
 from t0x.evaluation.seqio_examples import SeqioExample, as_json, given_lengths, needs_lengths, text_of
+from t0x.evaluation.seqio_names import TEMPLATE
 from t0x.evaluation.seqio_outputs import TaskOutputs
-
-_TEMPLATE = "SeqIO"  # A task stands where a dataset with one template would.
 
 
 class Logged(NamedTuple):
@@ -46,7 +45,7 @@ def predictions_of(outputs: TaskOutputs, logged: Logged, split: str) -> Iterator
                 "unfinished": vocabulary.eos_id not in first.tokens or None,
             }
         yield Prediction(
-            task.name, split, _TEMPLATE, row, text_of(task, example, "inputs"), scores=tuple(score),
+            task.name, split, TEMPLATE, row, text_of(task, example, "inputs"), scores=tuple(score),
             truncated=_is_full(outputs, example), details=details or None, **fields,
         )  # fmt: skip
 
@@ -71,4 +70,4 @@ def task_result(name: str, split: str, logged: Logged, counts: Counter[str]) -> 
             figures[f"seqio_{metric}" if metric in (*RESERVED, "IQR") else str(metric)] = float(number.item())
     headline = next(iter(figures), "none")
     counted: dict[str, Any] = {"headline_rows": counts["scored"], "not_finite": not_finite, **counts}
-    return TaskResult(name, split, _TEMPLATE, name, metrics=figures, metric=headline, **counted), notes
+    return TaskResult(name, split, TEMPLATE, name, metrics=figures, metric=headline, **counted), notes

@@ -8,7 +8,7 @@ import tabulate
 
 from t0x.evaluation.aggregation import COUNTS, DatasetResult, TaskResult
 from t0x.evaluation.metrics import ACCURACY
-from t0x.evaluation.seqio_names import SEQIO
+from t0x.evaluation.seqio_names import SEQIO, TEMPLATE
 
 _PROTOCOL = "method cloze normalization shots fixed_shots label_words corruption strong_shuffle rouge_stemming".split()
 _CONVENTIONS = ("input_eos", "chat_template", "control_tokens")
@@ -45,7 +45,8 @@ def _totals(
     datasets: Sequence[DatasetResult],
     missing: Sequence[str],
 ) -> list[dict[str, Any]]:
-    if len(lines) < 2:
+    has_own_scales = any(task.template == TEMPLATE for task in tasks) and len({d.metric for d in datasets}) > 1
+    if len(lines) < 2 or has_own_scales:
         return []
     average = {name: float(np.mean([line[name] for line in lines])) for name in ("median", "IQR", "mean")}
     totals = [{"dataset": average_label(len({(d.dataset, d.split) for d in datasets}), len(missing))} | average]

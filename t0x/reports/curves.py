@@ -47,7 +47,7 @@ def make_curves(
     name: str, summaries: dict[int, Any], losses: Mapping[Figure, dict[int, float]], recipe: Mapping[str, str]
 ) -> Curves:
     """Only the steps that were evaluated as the last was make one curve."""
-    last = next(reversed(summaries.values()), {"settings": {}})
+    last: Any = next(reversed(summaries.values()), {"settings": {}})
     points: dict[Figure, dict[int, float]] = defaultdict(dict, losses)
     unlike = [step for step, summary in summaries.items() if _kind(summary, not recipe) != _kind(last, not recipe)]
     for step in (step for step in summaries if step not in unlike):

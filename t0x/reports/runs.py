@@ -5,7 +5,7 @@ import math
 import zlib
 from array import array
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from t0x.evaluation.seqio_names import SEQIO
 from t0x.reports.protocol import evaluation_seeds, protocol
 
 ERRORS_KEPT = 25  # For each prompt.
+_SEQIO_PREFIX = "SeqIO "
 
 
 class Split(NamedTuple):
@@ -34,8 +35,14 @@ class Split(NamedTuple):
 
 def split_of(result: Mapping[str, Any], settings: Mapping[str, Any]) -> Split:
     """A SeqIO task's metric is not t0x's of the same name, and may have another scale."""
-    metric = "SeqIO " * (settings["method"] == SEQIO) + result.get("metric", ACCURACY.name)
+    metric = _SEQIO_PREFIX * (settings["method"] == SEQIO) + result.get("metric", ACCURACY.name)
     return Split(result["dataset"], result["split"], metric)
+
+
+def can_average(splits: Collection[Split]) -> bool:
+    """Not over different metrics of SeqIO tasks, which have no common scale."""
+    metrics = {split.metric for split in splits}
+    return len(splits) > 1 and (len(metrics) == 1 or not any(name.startswith(_SEQIO_PREFIX) for name in metrics))
 
 
 def checksum(value: object) -> int:

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 from t0x.reports.curves import VALIDATION_LOSS, Curves
 from t0x.reports.formats import Cell, Table
-from t0x.reports.runs import RunRecord
+from t0x.reports.runs import RunRecord, can_average
 
 
 class Seeded(Protocol):
@@ -42,7 +42,7 @@ def seeds_table(runs: Sequence[RunRecord], curves: Sequence[Curves]) -> Table:
     for group in (group for group in seed_groups(runs) if len(group) > 1):
         medians = {split: [run.splits[split].result.median for run in group] for split in group[0].splits}
         rows += [_row(group, str(split), values) for split, values in medians.items()]
-        if len(medians) > 1:
+        if can_average(medians):
             rows.append(_row(group, "average", list(map(statistics.fmean, zip(*medians.values(), strict=True)))))
     for alike in (group for group in seed_groups(curves) if len(group) > 1):
         losses = [run.points.get(VALIDATION_LOSS, {}) for run in alike]

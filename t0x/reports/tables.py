@@ -14,7 +14,7 @@ from t0x.reports.comparison import Comparison
 from t0x.reports.curves import TRAINING_LOSS, Curves
 from t0x.reports.formats import Cell, Table
 from t0x.reports.published import published_beside
-from t0x.reports.runs import RunRecord, Split, SplitRecord, records_by_split
+from t0x.reports.runs import RunRecord, Split, SplitRecord, can_average, records_by_split
 from t0x.reports.seeds import seeds_table
 
 
@@ -95,7 +95,7 @@ def _accuracy(runs: list[RunRecord]) -> Table:
     ]
     caption = f"{measure(by_split)}: the median over prompts, and (the interquartile range)."
     names = list(_names(next(iter(by_split)), runs))
-    if len(common := [split for split, records in by_split.items() if len(records) == len(runs)]) > 1:
+    if can_average(common := [split for split, records in by_split.items() if len(records) == len(runs)]):
         averages = [
             np.mean([(run.splits[s].result.median, run.splits[s].result.iqr) for s in common], 0) for run in runs
         ]
@@ -143,7 +143,7 @@ def _differences(baseline: RunRecord, comparisons: list[Comparison]) -> Table:
             unlike = ", ".join([*comparison.settings, *own.unlike])
             rows.append([name, *_names(own.split, runs).values(), own.rows, *figures, unlike])
         paired = [own.resampled for own in comparison.differences if own.resampled is not None]
-        if len(paired) > 1:
+        if can_average([own.split for own in comparison.differences if own.resampled is not None]):
             average = bootstrap.intervals(np.mean([own[: min(map(len, paired))] for own in paired], axis=0))
             rows.append(
                 [name, f"average of {len(paired)}", *[None] * len(names), *average, ", ".join(comparison.unlike)]

@@ -90,7 +90,7 @@ class Validator:
         self._settings, self._training_sets = settings, training_sets
         self._directory = epath.Path(settings.model_dir).expanduser()
         self._periodic, self._final = (
-            own and open_in_training(own, source, direction) for own in evaluations(settings)
+            open_in_training(own, source, direction) if own else None for own in evaluations(settings)
         )
         self._scorer: Scorer | None = None
         self._check_selection()

@@ -46,9 +46,8 @@ class WandbLogger(Logger):
         file = directory / ID_FILE
         if resumed_at is None or not file.exists():
             write_whole(file, f"{uuid.uuid4().hex[:12]}\n")
-        usual = {"name": directory.name, "config": dict(settings)} | (
-            {} if is_remote(directory) else {"dir": str(directory)}
-        )
+        config = {name: value for name, value in settings.items() if name != "loggers"}  # Options may hold a key.
+        usual = {"name": directory.name, "config": config} | ({} if is_remote(directory) else {"dir": str(directory)})
         given = {name: x for name, x in vars(self).items() if name not in ("options", "_run") and x is not None}
         own = {"id": file.read_text().strip(), "resume": "allow", "reinit": "create_new"}
         try:

@@ -113,6 +113,8 @@ class TaskFeed:
         tasks = [task for task in tasks if not task.dataset.role & Role.HELD_OUT]
         parts = list(filter(has_examples, open_tasks(tasks, split, self.source).found))
         if self.settings.eval_split and self.settings.validation_loss and not parts:
+            if not (self.settings.eval_tasks or self.settings.skip_missing):
+                raise T0xError(f"EVAL_SPLIT is {split!r}, and the mixture has no rows there that may be validated on.")
             log.warning("No validation loss: the mixture has no rows in a split %r.", split)
         return parts
 
