@@ -1,4 +1,4 @@
-"""Unmodified T5X with the files in gin/t5x. T5X is not on the package index, so these run where it is installed."""
+"""Unmodified T5X with the files in gin/t5x, and beside t0x. These run only where T5X is installed."""
 
 import importlib.util
 import json
@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 
 import t0x
-from t0x.config.resolving import SHIPPED_FILES
+from t0x.config.statements import SHIPPED_FILES, Binding, read_binding, read_file
+from t0x.config.t5x import stock
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 from tests import slow_t5
+from tests import t5x_values as cases
 from tests.support import SAMPLE, TINY, read_lines, tiny_model, write_huggingface
 
 pytestmark = pytest.mark.skipif(
@@ -77,6 +79,28 @@ def test_t5x_gets_t0xs_scores_and_accuracy(start, tmp_path, suffix, method):
     assert json.loads((tmp_path / f"inference_eval/{task}-metrics.jsonl").read_text())["accuracy"] == pytest.approx(
         ours.tasks[0].accuracy
     )
+
+
+@pytest.mark.parametrize("name", stock.NAMES)
+def test_a_stand_in_binds_what_t5xs_own_file_does(name):
+    def bound(statements):
+        return {one.key: one.value for one in statements if isinstance(one, Binding)}
+
+    assert bound(read_binding(stock.stand_in(name), [SHIPPED_FILES])) == bound(read_file(name, []))
+
+
+def test_t0x_goes_on_from_t5xs_checkpoint_of_an_optax_optimizer(vocabulary_bytes, run, tmp_path, monkeypatch):
+    start, vocabulary = cases.write_start(vocabulary_bytes, tmp_path)
+    monkeypatch.setenv("T5X_TEST_VOCABULARY", str(vocabulary))
+    theirs, ours = tmp_path / "theirs", tmp_path / "ours"
+    # T5X reads the data from its start at every restart, and so does a new run of t0x's.
+    for steps in (103, 106):
+        flags = [*cases.flags("adamw", start, vocabulary, theirs), f"--gin.TRAIN_STEPS={steps}"]
+        subprocess.run([sys.executable, "-m", "t5x.train", *flags], check=True, capture_output=True)
+    flags = cases.flags("adamw", theirs / "checkpoint_103", vocabulary, ours)[1:]
+    whole = "--gin.RestoreCheckpointConfig.assignment_map=None"
+    assert run("train", f"--gin_file={theirs}/config.gin", *flags, whole)[0] == 0
+    assert cases.changes(start, ours) == pytest.approx(cases.changes(start, theirs), rel=2e-3, abs=2e-4)
 
 
 def test_the_flipped_loss_under_t5x(tiny):

@@ -6,7 +6,9 @@ from typing import Any
 from t0x.config.statements import Reference
 from t0x.config.t5x.bindings import Call, name_of
 from t0x.config.t5x.stock import MT5_VOCABULARY, T5_VOCABULARY
+from t0x.errors import T0xError
 from t0x.models.t5_config import T5Config
+from t0x.prompts.flipping import SENTINELS
 
 LOSS_PARAMETERS = ("z_loss", "label_smoothing", "loss_normalizing_factor")
 
@@ -19,12 +21,12 @@ _SIZES = {
     "head_dim": 64,
 }
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu_tanh", "silu": "silu", "swish": "silu"}  # Flax's GELU is the tanh one.
-_PUBLISHED = (
-    T5_VOCABULARY,
-    T5_VOCABULARY.replace(".100extra", ""),
-    MT5_VOCABULARY,
-    MT5_VOCABULARY.replace(".100extra", ""),
-)
+# The number of pieces in each, apart from the sentinels, which only one of its two files holds.
+_PUBLISHED = {
+    own: pieces
+    for file, pieces in ((T5_VOCABULARY, 32_000), (MT5_VOCABULARY, 250_000))
+    for own in (file, file.replace(".100extra", ""))
+}
 
 
 def model_of(job: Call) -> tuple[Call, Call]:
@@ -68,6 +70,26 @@ def loss_settings(model: Call, config: Call) -> dict[str, Any]:
         "label_smoothing": model.get("label_smoothing", int | float, 0.0),
         "loss_normalizing_factor": factor.upper() if isinstance(factor, str) else factor,
     }
+
+
+def require_tasks_vocabulary(model: Call, task: str) -> None:
+    """Of the kind and size that the file names. One that is read from a file is later compared token by token."""
+    import seqio
+
+    value = model.reference("output_vocabulary")
+    if not (name := name_of(value)) or task not in (*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()):
+        return
+    file = model.follow(value).reference("sentencepiece_model_file", None)
+    for feature, declared in seqio.get_mixture_or_task(task).output_features.items():
+        own = declared.vocabulary
+        if feature in ("inputs", "targets") and (
+            not isinstance(own, getattr(seqio, name.removeprefix("seqio.")))
+            or (file in _PUBLISHED and own.vocab_size - _PUBLISHED[file] not in (0, SENTINELS))
+        ):
+            raise T0xError(
+                f"{task} tokenizes its {feature} with a {type(own).__name__} of {own.vocab_size:,} tokens, which is "
+                f"not the model's VOCABULARY, {file or name}."
+            )
 
 
 def _vocabulary_file(model: Call, side: str) -> str | None:

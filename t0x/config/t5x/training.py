@@ -14,6 +14,7 @@ from t0x.config.t5x.checkpoints import restored_path, restored_state, save_setti
 from t0x.config.t5x.data import evaluator_settings, tested_data, training_data
 from t0x.config.t5x.model import architecture, loss_settings, model_of, model_settings
 from t0x.config.t5x.optimizer import optimizer_settings
+from t0x.errors import T0xError
 from t0x.runtime import hosts
 
 _DATASET = "utils.DatasetConfig"

@@ -9,6 +9,7 @@ from typing import Any
 from t0x.config.configuration import Configuration
 from t0x.config.statements import Binding, Import, Macro, Reference, leaves
 from t0x.config.t5x.bindings import Bindings, Call
+from t0x.config.t5x.model import model_of, require_tasks_vocabulary
 from t0x.config.t5x.names import SCRIPTS
 from t0x.config.t5x.partitioning import mesh_settings
 from t0x.config.t5x.testing import evaluation_settings, inference_settings, require_matching_checkpoint
@@ -63,6 +64,8 @@ class Translation:
     def finish(self, configuration: Configuration, settings: Settings) -> None:
         """Checks what needs the whole settings, and lists the user's bindings that were not used."""
         found, unread = self._bindings, configuration.unread()
+        if self._job.reference("verify_matching_vocabs_fn", True) is not None:
+            require_tasks_vocabulary(model_of(self._job)[0], self._macros["MIXTURE_OR_TASK_NAME"])
         is_waived = "ARCHITECTURE" in found.macros and found.inlined(Macro("ARCHITECTURE")) is None
         if self._job.name != "train" and not is_waived:
             require_matching_checkpoint(self._job, settings)
