@@ -23,7 +23,7 @@ def results_table(
         return _tabulated(rows, ["dataset", "template", *figures, *COUNTS], form, texts=2)
     headlines = {result.metric for result in datasets}
     figures = list(dict.fromkeys(name for result in datasets for name in result.metrics))
-    named = ["metric"] * (headlines != {ACCURACY.name})
+    named = ["metric"] * (headlines != {ACCURACY.name} or tasks[0].template == TEMPLATE)
     figures = figures if named else [name for name in figures if name not in headlines]
     counts = [*COUNTS, *["shots_dropped"] * any(task.shots_dropped for task in tasks)]
     lines: list[dict[str, Any]] = []
@@ -79,6 +79,7 @@ def float_format(cells: Iterable[Any]) -> str:
 
 def footer(settings: Mapping[str, Any], datasets: Sequence[DatasetResult]) -> list[str]:
     """How the model was asked."""
+    settings = {**settings, "normalization": None} if settings["method"] == SEQIO else settings
     protocol = ", ".join(f"{name}={settings[name]}" for name in _PROTOCOL if settings.get(name))
     what = "Each dataset's own metric" if datasets else "Predictions for rows with no label"
     if settings["method"] == SEQIO:
