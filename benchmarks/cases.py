@@ -51,9 +51,9 @@ CASES = {
     "channel": Case(_ARC | {"limit": 50, "method": "channel"}),
     "mcp": Case(_ARC | {"limit": 300, "method": "mcp"}),
     "generate": Case({"tasks": "common_gen_Put_together", "limit": 200} | _GENERATE, _GENERATING),
-    "beams": Case({"tasks": "common_gen_Put_together", "limit": 400, "beams": 4} | _GENERATE, _GENERATING),
+    "beams": Case({"tasks": "common_gen_Put_together", "limit": 200, "beams": 4} | _GENERATE, _GENERATING),
     "sampling": Case(
-        {"tasks": "common_gen_Put_together", "limit": 400, "temperature": 0.8, "top_p": 0.9, "num_samples": 4}
+        {"tasks": "common_gen_Put_together", "limit": 200, "temperature": 0.8, "top_p": 0.9, "num_samples": 4}
         | _GENERATE,
         _GENERATING,
     ),
