@@ -64,7 +64,9 @@ def test_the_command_prints_or_saves_each_rows_text_in_order(run, scorer, tiny_f
 def test_equal_prompts_get_different_samples_and_the_seed_repeats_them(scorer, samples):
     assert len({text for row in samples for text in row}) == 20
     assert t0x.generate(scorer, PROMPTS[:3], **SAMPLING) == samples[:3]
-    assert t0x.generate(scorer, PROMPTS[:3], **SAMPLING, random_seed=1) != samples[:3]
+    others = t0x.generate(scorer, PROMPTS[:3], **SAMPLING, random_seed=1)
+    as_object = {"decoding": t0x.Sampling(1.2, top_p=0.9, num_outputs=2), "max_tokens": 6}
+    assert t0x.generate(scorer, PROMPTS[:3], **as_object, random_seed=1) == others != samples[:3]
     ordered = t0x.evaluate(
         scorer, data=[{"inputs": x, "targets": "a"} for x in PROMPTS], **SAMPLING, sort_samples="model"
     )

@@ -54,7 +54,7 @@ def open_suite(settings: EvalSettings, source: Source | None = None, direction: 
         source = open_source(settings, names, settings.split if isinstance(settings.split, str) else "test")
         names += unnamed(source.own, names)
     if not names:
-        raise T0xError("Name what to evaluate on: --tasks (MIXTURE_OR_TASK_NAME in gin), or --data with --templates.")
+        raise T0xError("Name what to evaluate on: --tasks (MIXTURE_OR_TASK_NAME in gin), or --data.")
     settings = with_default_method(settings, names, source.own, direction)
     tasks, left_out = select_tasks(settings, names, source.own)
 

@@ -1,5 +1,6 @@
 """The settings of generation, which evaluation, inference and the lm-eval back end share."""
 
+import dataclasses
 import inspect
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
@@ -76,6 +77,8 @@ class DecodingSettings(Settings, frozen=True):
             made = self.decoding() if inspect.isclass(self.decoding) else self.decoding
             if not isinstance(made, Decoding):
                 raise T0xError(f"DECODING must be an object whose class extends t0x.Decoding, not {made!r}.")
+            if isinstance(made, Sampling) and not made.seed:
+                return dataclasses.replace(made, seed=self.random_seed)
             return made
         if self._has_beams:
             return BeamSearch(self.beams, self.length_penalty, self.beam_rule, self.num_samples)

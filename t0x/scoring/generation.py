@@ -114,8 +114,8 @@ class Pool:
         """Makes room for the next step of every row, and reads the contexts of those that join."""
         is_live = self._slots.steps_left > 0
         length = max([int(self._slots.lengths.max(where=is_live, initial=0)), *(len(row.encoded) for row in joining)])
-        slots = self._slots_for(len(self.rows) + len(joining))
-        self._reshape(_Shape(slots, self._depth_for(joining, is_live), round_up(length, (16, 24))))
+        count = self._slots_for(len(self.rows) + len(joining))
+        self._reshape(_Shape(count, self._depth_for(joining, is_live), round_up(length, (16, 24))))
         if not joining:
             return
         for row, slot in zip(joining, np.flatnonzero(self._slots.steps_left == 0).tolist(), strict=False):
