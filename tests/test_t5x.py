@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,8 +12,9 @@ import numpy as np
 import pytest
 
 import t0x
-from t0x.config.statements import SHIPPED_FILES, Binding, read_binding, read_file
+from t0x.config.statements import SHIPPED_FILES, read_binding, read_file
 from t0x.config.t5x import stock
+from t0x.config.t5x.bindings import Bindings
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 from tests import slow_t5
 from tests import t5x_values as cases
@@ -84,7 +86,10 @@ def test_t5x_gets_t0xs_scores_and_accuracy(start, tmp_path, suffix, method):
 @pytest.mark.parametrize("name", stock.NAMES)
 def test_a_stand_in_binds_what_t5xs_own_file_does(name):
     def bound(statements):
-        return {one.key: one.value for one in statements if isinstance(one, Binding)}
+        found = Bindings(list(statements))
+        assert not found.foreign
+        in_short = {key: re.sub(r"@t5x[\w.]*\.network", "@network", repr(x.value)) for key, x in found.known.items()}
+        return in_short | {key: binding.value for key, binding in found.macros.items()}
 
     assert bound(read_binding(stock.stand_in(name), [SHIPPED_FILES])) == bound(read_file(name, []))
 

@@ -96,6 +96,13 @@ def test_inference_gives_t5xs_texts(command, tmp_path):
     assert [line["prediction"] for line in read_lines(tmp_path / "infer/predictions.jsonl")] == T5X["infer"]
 
 
+def test_inference_can_return_all_decodes(command, tmp_path):
+    command(
+        "infer", "--gin.predict_batch_with_aux.num_decodes=2", "--gin.predict_batch_with_aux.return_all_decodes=True"
+    )
+    assert {len(line["predictions"]) for line in read_lines(tmp_path / "infer/predictions.jsonl")} == {2}
+
+
 def test_a_run_is_continued_as_by_t5x_and_its_config_repeats_it(command, run, start, tmp_path):
     unseeded = ["--gin.train/DatasetConfig.seed=None", "--gin.TRAIN_STEPS_RELATIVE=3"]
     assert "3 steps of 8 rows" in command("shuffled", *unseeded, own="plan")
@@ -186,7 +193,7 @@ def test_t5xs_defaults_hold():
     assert (settings.dtype, settings.pack, settings.use_cached_tasks) == ("bfloat16", "in_order", True)
     assert (settings.checkpoint_period, settings.eval_before_training, settings.vocabulary) == (5000, False, None)
     assert (settings.validation_rows, settings.eval_tasks) == (20 * 128, "task")
-    assert settings.eval_settings.items() >= {"beam_rule": "t5x", "length_penalty": 0.6, "limit": None}.items()
+    assert settings.eval_settings.items() >= {"beam_rule": "t5x", "beams": 1, "limit": None}.items()
     assert translated().eval_tasks is None
     assert translated().rate_at(5, first_step=39_995) == pytest.approx(1 / 200)
     assert (

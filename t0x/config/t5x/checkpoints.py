@@ -54,7 +54,7 @@ def save_settings(save: Call | None) -> dict[str, Any]:
     save.only("state_transformation_fns", (), [], why="t0x saves every weight under its own name.")
     save.pass_over("save_dataset", "keep_dataset_checkpoints")  # Every checkpoint has its place in the data.
     _require_stock_classes(save)
-    settings = {
+    settings: dict[str, Any] = {
         "checkpoint_period": save.get("period", int | None, None) or None,
         "checkpoint_steps": tuple(save.get("checkpoint_steps", Sequence | None, None) or ()),
         "keep_checkpoints": save.get("keep", int | None, None) or None,

@@ -41,7 +41,7 @@ def _beam_search(call: Call, beams: int) -> dict[str, Any]:
     return {
         "beams": beams,
         "beam_rule": "t5x",
-        "length_penalty": call.get("alpha", int | float, 0.6),
+        "length_penalty": call.get("alpha", int | float | None, None),  # The rule has T5X's default.
         "max_tokens": call.get("max_decode_len", int | None, None),
     }
 

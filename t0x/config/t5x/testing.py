@@ -33,7 +33,9 @@ def inference_settings(job: Call) -> dict[str, Any]:
     if job.reference("mode") == "score":
         model.pass_over(*decoding.PARAMETERS)
         return settings | {"mode": "score"}
-    return settings | {"mode": "predict"} | decoding.decoding_settings(model)
+    settings |= decoding.decoding_settings(model)
+    del settings["return_all_decodes"]  # Each of the `num_samples` texts is written.
+    return settings | {"mode": "predict"}
 
 
 def require_matching_checkpoint(job: Call, settings: Settings) -> None:
