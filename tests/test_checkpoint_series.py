@@ -93,11 +93,17 @@ def test_deleted_checkpoints_are_passed_over_and_a_damaged_one_is_named(copy, tm
     loaded.before[1] = lambda: [shutil.rmtree(copy / "checkpoints" / step) for step in ("1/params", "2")]
     series = t0x.evaluate_checkpoints(copy, **TASK)
     assert (list(series), loaded) == ([3], [1, 3])
-    assert "Step 1 was deleted before it could be evaluated.\nStep 2 was deleted" in str(series)
+    assert "deleted before they could be evaluated: 1, 2." in str(series)
     loaded.before.clear()
     with pytest.raises(t0x.T0xError, match=r"checkpoints/1 is damaged.*other steps are in"):
         t0x.evaluate_checkpoints(copy, output_dir=tmp_path / "out", **TASK)
     assert t0x.load_results(tmp_path / "out/3").settings["step"] == 3
+
+
+def test_a_job_that_has_lost_a_checkpoint_takes_the_newest_next(copy, loaded):
+    loaded.before[1] = lambda: shutil.rmtree(copy / "checkpoints/1")
+    assert list(t0x.evaluate_checkpoints(copy, **TASK)) == [2, 3]
+    assert loaded == [1, 3, 2]
 
 
 def test_new_checkpoints_are_evaluated_until_the_run_ends(copy, tmp_path, monkeypatch, run):

@@ -1,5 +1,6 @@
 """Reading an Orbax checkpoint, whatever devices wrote it."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -33,8 +34,9 @@ def restore(
 
     wanted = {name: placed(name, stored) for name, stored in stored_shapes(path).items() if is_wanted(name)}
     nested = traverse_util.unflatten_dict(wanted, sep="/")
-    with ocp.PyTreeCheckpointer() as checkpointer:
-        tree = checkpointer.restore(absolute(path), ocp.args.PyTreeRestore(nested, nested, partial_restore=True))
+    # Not a checkpointer, which ends by waiting for all hosts. One whose read failed would never come.
+    with contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler:
+        tree = handler.restore(absolute(path), args=ocp.args.PyTreeRestore(nested, nested, partial_restore=True))
     return dict(traverse_util.flatten_dict(tree, sep="/"))
 
 

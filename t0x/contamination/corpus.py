@@ -11,6 +11,7 @@ from etils import epath
 
 from t0x.errors import T0xError
 from t0x.runtime.paths import is_remote
+from t0x.runtime.quiet import start_tensorflow
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ def find_files(names: Sequence[str], left_out: tuple[str, ...]) -> list[CorpusFi
     files: dict[str, CorpusFile] = {}
     for name in names:
         if name.startswith(TFDS_PREFIX):
+            start_tensorflow()
             from t0x.contamination.tfds import tfds_files
 
             found = tfds_files(name.removeprefix(TFDS_PREFIX))

@@ -23,6 +23,7 @@ from t0x.contamination.lines import LineReader
 from t0x.contamination.tokens import TOKEN
 from t0x.errors import T0xError
 from t0x.runtime.files import read_json_lines, whole_or_nothing, write_whole
+from t0x.runtime.quiet import start_tensorflow
 
 SHARD_BYTES = 32 << 20
 _FORMAT = 1
@@ -113,6 +114,7 @@ class Search:
 
     def _reader(self, file: CorpusFile) -> Reader:
         if file.tfds_format:
+            start_tensorflow()
             from t0x.contamination.tfds import RecordReader
 
             return RecordReader(file, self.text_field, self.shard_bytes)

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from etils import epath
@@ -66,12 +66,14 @@ def run_on_checkpoints(settings: EvalSettings) -> CheckpointResults:
         if directory and (directory / SUMMARY).exists():
             raise T0xError(f"{directory} holds the results of a single evaluation. Choose another output folder.")
         series = _Series(settings, layout, directory)
-        for step, checkpoint in _as_they_come(run, settings):
+        for step, checkpoint in _as_they_come(run, found, settings, lambda: bool(series.deleted)):
             series.add(step, checkpoint)
+    steps = ", ".join(map(str, sorted(series.deleted)))
+    notes = [f"These steps were deleted before they could be evaluated: {steps}."] * bool(steps)
     if series.faults or not series.results:
         saved = f" The results of the other steps are in {directory}." * bool(directory and series.results)
-        raise T0xError(" ".join(series.faults or series.notes or [f"No checkpoint appeared in {run}."]) + saved)
-    return CheckpointResults(series.results, series.notes)
+        raise T0xError(" ".join(series.faults or notes or [f"No checkpoint appeared in {run}."]) + saved)
+    return CheckpointResults(series.results, notes)
 
 
 def _listed(run: epath.Path) -> dict[int, epath.Path]:
@@ -80,15 +82,18 @@ def _listed(run: epath.Path) -> dict[int, epath.Path]:
     return {step: epath.Path(path) for step, path in hosts.from_leader(found)}
 
 
-def _as_they_come(run: epath.Path, settings: EvalSettings) -> Iterator[tuple[int, epath.Path]]:
-    """The oldest first, since a run deletes those first."""
-    seen: set[int] = set()
+def _as_they_come(
+    run: epath.Path, found: dict[int, epath.Path], settings: EvalSettings, is_behind: Callable[[], bool]
+) -> Iterator[tuple[int, epath.Path]]:
+    """The oldest first. But a job that is behind the run's deleting would then only ever start on doomed ones."""
+    known, seen = dict(found), set[int]()
     while True:
-        for step, checkpoint in _listed(run).items():
-            if step not in seen and (isinstance(settings.checkpoints, str) or step in (settings.checkpoints or ())):
-                seen.add(step)
-                yield step, checkpoint
-        if settings.checkpoints != "new" or not _wait_for_more(run, seen, settings.checkpoint_timeout):
+        known |= _listed(run) if settings.checkpoints == "new" else {}
+        wanted = known if isinstance(settings.checkpoints, str) else settings.checkpoints or ()
+        if waiting := set(wanted) - seen:
+            seen.add(step := max(waiting) if is_behind() else min(waiting))
+            yield step, known[step]
+        elif settings.checkpoints != "new" or not _wait_for_more(run, seen, settings.checkpoint_timeout):
             return
 
 
@@ -113,7 +118,7 @@ class _Series:
         self._evaluation: Evaluation | None = None
         self._scorer: Scorer | None = None
         self.results: dict[int, Results] = {}
-        self.notes: list[str] = []
+        self.deleted: list[int] = []
         self.faults: list[str] = []
 
     def add(self, step: int, checkpoint: epath.Path) -> None:
@@ -162,8 +167,8 @@ class _Series:
             time.sleep(_DELETING_SECONDS)
         fault = next(filter(None, hosts.gather(fault)), None)
         if before is None or ((layout or fault) and hosts.from_leader(stamp(checkpoint)) != before):
-            self.notes.append(f"Step {step} was deleted before it could be evaluated.")
-            self._say(self.notes[-1])
+            self.deleted.append(step)
+            self._say(f"Step {step} was deleted before it could be evaluated.")
         elif fault:
             self.faults += [fault] * (fault not in self.faults)
             self._say(f"Step {step} could not be read.")

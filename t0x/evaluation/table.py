@@ -9,6 +9,8 @@ import tabulate
 from t0x.evaluation.aggregation import COUNTS, DatasetResult, TaskResult
 from t0x.evaluation.metrics import ACCURACY
 from t0x.evaluation.seqio_names import SEQIO, TEMPLATE
+from t0x.evaluation.settings import EvalSettings
+from t0x.scoring.decoding_settings import DECODING_SETTINGS
 
 _PROTOCOL = "method cloze normalization shots fixed_shots label_words corruption strong_shuffle rouge_stemming".split()
 _CONVENTIONS = ("input_eos", "chat_template", "control_tokens")
@@ -81,6 +83,8 @@ def footer(settings: Mapping[str, Any], datasets: Sequence[DatasetResult]) -> li
     """How the model was asked."""
     settings = {**settings, "normalization": None} if settings["method"] == SEQIO else settings
     protocol = ", ".join(f"{name}={settings[name]}" for name in _PROTOCOL if settings.get(name))
+    decoding = ((name, settings.get(name), EvalSettings.recorded_default(name)) for name in sorted(DECODING_SETTINGS))
+    protocol += "".join(f", {name}={value}" for name, value, default in decoding if value not in (None, default))
     what = "Each dataset's own metric" if datasets else "Predictions for rows with no label"
     if settings["method"] == SEQIO:
         what = "Each SeqIO task's own metrics"

@@ -54,7 +54,8 @@ class Progress:
         self.n, self.note = initial, ""  # The note follows the figures.
         self._description, self._total, self._unit, self._initial = description, total, unit, initial
         self._leave, self._is_hidden = leave, hidden or sys.stderr is None or not _is_leader()
-        self._started, self._printed = time.monotonic(), initial
+        self._started = time.monotonic()
+        self._printed, self._printed_age = initial, 0.0
         self._due = self._started + max(delay, _SHORTEST_WAIT)
         self._bar = None
         if is_interactive() and not self._is_hidden:
@@ -82,10 +83,11 @@ class Progress:
     def _print(self) -> None:
         age = time.monotonic() - self._started
         self._due = self._started + age + min(max(_SHORTEST_WAIT, _SHARE_OF_AGE * age), _LONGEST_WAIT)
-        self._printed, done = self.n, self.n - self._initial
+        done, seconds = self.n - self._printed, age - self._printed_age  # Since the last line: the first compiles.
+        self._printed, self._printed_age = self.n, age
         count = f"{self.n:,} of {self._total:,}" if self._total else f"{self.n:,}"
         parts = [f"{count} {self._unit}s in {tqdm.format_interval(age)}"]
         if self._total and done and self.n < self._total:
-            parts.append(f"about {tqdm.format_interval(age / done * (self._total - self.n))} left")
+            parts.append(f"about {tqdm.format_interval(seconds / done * (self._total - self.n))} left")
         if not self._is_hidden:
             print(f"{self._description}: {', '.join(filter(None, [*parts, self.note]))}", file=sys.stderr, flush=True)
