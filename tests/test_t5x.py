@@ -75,7 +75,8 @@ def test_t5x_gets_t0xs_scores_and_accuracy(start, tmp_path, suffix, method):
     task = f"super_glue_copa_exercise{suffix}_score_eval"
     bindings = {"CHECKPOINT_PATH": str(start), "EVAL_OUTPUT_DIR": str(tmp_path), "MIXTURE_OR_TASK_NAME": task}
     run_t5x("eval", "t5x/t0_eval.gin", bindings | {"TASK_FEATURE_LENGTHS": {"inputs": 96, "targets": 48}})
-    ours = t0x.evaluate(start, task, data_dir=SAMPLE, method=method)
+    conventions = {"input_eos": False} if method == "rank" else {}  # The SeqIO tasks have the paper's, for any model.
+    ours = t0x.evaluate(start, task, data_dir=SAMPLE, method=method, **conventions)
     theirs = [line["score"] for line in read_lines(tmp_path / f"inference_eval/{task}-000000.jsonl")]
     assert theirs == pytest.approx([score for p in ours.predictions for score in p.scores], rel=1e-4)
     assert json.loads((tmp_path / f"inference_eval/{task}-metrics.jsonl").read_text())["accuracy"] == pytest.approx(

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 import t0x
+from t0x.checkpoints.loading import read_model
+from t0x.checkpoints.optimizer_state import restored_state, stored_state
 from t0x.config.resolving import resolve, resolve_with_config
 from t0x.evaluation.settings import EvalSettings
 from t0x.models.weights import count_weights
 from t0x.runtime.mesh import Layout
-from t0x.settings import FeatureLengths
+from t0x.settings import FeatureLengths, Settings
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.packing import Packer, RowShape
 from t0x.training.settings import TrainSettings
@@ -350,6 +352,31 @@ def test_an_assignment_map_leaves_out_the_optimizers_state_or_the_step(start, pa
     model = initial_model(resolve(TrainSettings, [cases.HERE / "finetune.gin"], flags, [ROOT]), Layout())
     assert model.step == model.optimizer_state["count"] == step
     assert model.optimizer_state["v"]["encoder"]["encoder_norm"]["scale"].any() == has_moments
+
+
+def test_restore_dtype_rounds_every_weight(start):
+    exact, rounded = (
+        read_model(start[0], Settings(restore_dtype=dtype), Layout()).params["encoder"]["encoder_norm"]["scale"]
+        for dtype in (None, "bfloat16")
+    )
+    assert (rounded == exact.astype("bfloat16")).all()
+    assert (rounded != exact).any()
+
+
+def test_t5xs_optimizer_states_fit_t0xs():
+    import optax
+
+    params = {"weight": np.ones(3, np.float32)}
+    adam = jax.tree.map(lambda x: x + 2, optax.adam(1).init(params))
+    restored = restored_state(stored_state(adam), optax.chain(optax.adam(1)).init(params))
+    assert restored[0][0].mu["weight"].tolist() == [2, 2, 2]
+    with_momentum = t0x.Adafactor(beta1=0.9).init(params) | {"count": np.int32(7)}
+    assert restored_state(with_momentum, t0x.Adafactor().init(params))["count"] == 7
+
+
+def test_named_steps_are_saved_with_no_period(command, tmp_path):
+    command("shuffled", "--gin.SaveCheckpointConfig.period=None", "--gin.SaveCheckpointConfig.checkpoint_steps=[102]")
+    assert sorted(path.name for path in (tmp_path / "shuffled/checkpoints").iterdir()) == ["102", "106"]
 
 
 def test_a_step_offset_beyond_the_checkpoint_is_refused(run, start, tmp_path):
