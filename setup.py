@@ -94,6 +94,7 @@ setup(
             "pytest>=8",
             "pytest-xdist>=3.6",
             "ruff>=0.12",
+            "wandb>=0.22",
             "setuptools>=70.1",  # To build the wheel with no download.
         ],
     },

@@ -28,9 +28,17 @@ def described(value: Any, depth: int = _DEEPEST) -> Any:
         return list(map(inner, value))
     if hasattr(value, "tolist"):
         return value.tolist()
-    is_dataclass = dataclasses.is_dataclass(value)
-    names = [field.name for field in dataclasses.fields(value)] if is_dataclass else getattr(value, "__dict__", ())
-    return {"type": type(value).__name__, **{name: inner(getattr(value, name)) for name in names if name[0] != "_"}}
+    return {"type": type(value).__name__, **{name: inner(getattr(value, name)) for name in _public_attributes(value)}}
+
+
+def _public_attributes(value: Any) -> list[str]:
+    """A dataclass's subclass may set more than its fields. A cached property is there only once it has been read."""
+    fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+    return [
+        name
+        for name in dict.fromkeys([*fields, *getattr(value, "__dict__", ())])
+        if name[0] != "_" and not isinstance(getattr(type(value), name, None), functools.cached_property)
+    ]
 
 
 def _enclosed(value: Any, depth: int) -> Iterator[float]:

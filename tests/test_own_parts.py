@@ -296,6 +296,23 @@ def test_what_does_not_fit_the_checkpoint_is_refused_before_anything_is_written(
     assert not (tmp_path / "run").exists()
 
 
+class Penalized(t0x.CrossEntropy):
+    def __init__(self, beta):
+        super().__init__()
+        self.beta = beta
+
+    def loss(self, logits, batch):
+        total, figures = super().loss(logits, batch)
+        return total + self.beta * batch.weights.sum(), figures
+
+
+def test_a_term_added_to_the_default_loss_is_logged_and_cannot_change_on_resuming(train):
+    [line] = read_lines(train("run", objective=Penalized(0.5), train_steps=1) / "metrics.jsonl")
+    assert line["objective"] == pytest.approx((line["loss"] + 0.5) * line["target_tokens"], rel=1e-5)
+    with pytest.raises(t0x.T0xError, match=r"OBJECTIVE was .*0\.5.* and is now .*0\.2"):
+        train("run", objective=Penalized(0.2), train_steps=2)
+
+
 def test_importing_t0x_changes_nothing_in_the_process():
     script = """
 import ctypes, logging, os, warnings

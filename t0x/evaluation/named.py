@@ -1,9 +1,11 @@
 """What methods and metrics share: results know each by its name and its parameters, and never need its code."""
 
 import re
+from collections.abc import Collection
 from typing import Any, TypeVar
 
-from t0x.errors import T0xError
+from t0x.describing import described
+from t0x.errors import T0xError, unknown_name
 
 N = TypeVar("N", bound="Named")
 
@@ -22,16 +24,21 @@ class Named:
 
 def parameters(named: Named) -> dict[str, Any]:
     """The object's public attributes that are plain values, as JSON would give them back."""
-    return {
-        key: list(value) if isinstance(value, tuple) else value
-        for key, value in vars(named).items()
-        if not key.startswith("_") and key != "name" and _is_plain(value)
-    }
+    public = {key: value for key, value in vars(named).items() if not key.startswith("_") and key != "name"}
+    return {key: described(value) for key, value in public.items() if _is_plain(value)}
 
 
 def _is_plain(value: Any) -> bool:
-    items = value if isinstance(value, list | tuple) else [value]
-    return all(item is None or isinstance(item, str | int | float) for item in items)
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, str | int | float)
+
+
+def unknown(what: str, name: str, built_in: Collection[str], flag: str) -> T0xError:
+    """A dotted name is taken for a user's own object, which only gin and Python can give."""
+    if re.fullmatch(r"\w+(\.\w+)+", name):
+        return T0xError(f"{name!r} is not one of t0x's {what}s. For your own, write {flag}.")
+    return T0xError(f"{unknown_name(what, name, built_in)} t0x has {', '.join(built_in)}.")
 
 
 def users_own(given: Any, kind: type[N], built_in: dict[str, N]) -> N:

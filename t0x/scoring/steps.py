@@ -16,13 +16,6 @@ from t0x.ops.batch import Batch, DecoderBatch, EncoderBatch, Ids
 from t0x.runtime.stages import in_stages
 
 
-def score_labels(network: Network, params: Params, batch: Batch) -> Float[Array, "rows examples choices"]:
-    """Each choice's summed log-likelihood. The scorer takes these same steps, in calls of sizes that suit each."""
-    states = network.run("states", params, batch)
-    positions = jnp.broadcast_to(jnp.arange(batch.labels.shape[1]), batch.labels.shape)
-    return batch.sum_by_choice(score_tokens(network, params, states, positions, batch.labels)[0])
-
-
 def score_tokens(
     network: Network,
     params: Params,
@@ -61,3 +54,10 @@ def decode(
     caches: Sequence[Cache],
 ) -> tuple[Hidden, list[Cache]]:
     return network.run("decode", params, targets, encoded, past, caches)
+
+
+def score_labels(network: Network, params: Params, batch: Batch) -> Float[Array, "rows examples choices"]:
+    """Each choice's summed log-likelihood. The scorer takes these same steps, in calls of sizes that suit each."""
+    states = network.run("states", params, batch)
+    positions = jnp.broadcast_to(jnp.arange(batch.labels.shape[1]), batch.labels.shape)
+    return batch.sum_by_choice(score_tokens(network, params, states, positions, batch.labels)[0])

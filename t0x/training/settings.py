@@ -152,7 +152,10 @@ class TrainSettings(Settings, frozen=True):
             raise T0xError("TRAINABLE has no pattern, so nothing would train. None trains every weight.")
         for name in ("z_loss", "label_smoothing"):
             if self.objective and not self.is_default(name) and getattr(self, name) != getattr(self.objective, name, 0):
-                raise T0xError(f"{self.macro(name)} is for the default objective. Bind it on your OBJECTIVE instead.")
+                raise T0xError(
+                    f"{self.macro(name)} is for the default objective. For your OBJECTIVE to have it, extend "
+                    f"t0x.CrossEntropy as a frozen dataclass, and bind that class's `{name}`."
+                )
         if self.architecture is not None and not dataclasses.is_dataclass(self.architecture):
             raise T0xError(
                 f"ARCHITECTURE must be a config such as @t0x.T5Config(), not {described(self.architecture)}."

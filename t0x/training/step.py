@@ -21,7 +21,7 @@ from t0x.models.weights import constrain_weights, joined, unstacked
 from t0x.ops.matmul import cast_kernels
 from t0x.runtime.programs import Programs
 from t0x.training.microbatch import Microbatch
-from t0x.training.objective import Figures, Objective
+from t0x.training.objective import CrossEntropy, Figures, Objective
 from t0x.training.optimizer import Optimizer, as_optimizer
 from t0x.training.settings import TrainSettings
 from t0x.training.strategy import choose_strategy
@@ -168,6 +168,8 @@ class Trainer:
         losses, figures = zip(*jax.device_get([one for own in by_thread for one in own]), strict=True)
         sums = {name: [*map(math.fsum, zip(*(own[name] for own in figures), strict=True))] for name in figures[0]}
         means = {name: total / count for name, (total, count) in sums.items() if count}
+        if type(self._gradient.objective.value) is not CrossEntropy:  # Its `loss` may leave out a term that it adds.
+            means["objective"] = math.fsum(losses)
         return StepFigures({"loss": math.fsum(losses)} | means, float(norm), bool(is_finite))
 
     def _gradients(self, microbatches: Sequence[Microbatch], step: np.uint32) -> list[tuple[Params, list[Any]]]:

@@ -5,8 +5,6 @@ import importlib
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from t0x.errors import unknown_name
-
 if TYPE_CHECKING:
     from t0x.evaluation.methods.base import Method
 
@@ -22,10 +20,10 @@ def built_in_methods() -> "dict[str, Method]":
 def as_method(given: Any) -> "Method":
     """From a name, a user's object or its class."""
     from t0x.evaluation.methods.base import Method
-    from t0x.evaluation.named import users_own
+    from t0x.evaluation.named import unknown, users_own
 
     if not isinstance(given, str):
         return users_own(given, Method, built_in_methods())
     if given not in NAMES:
-        raise unknown_name("method", given, NAMES)
+        raise unknown("method", given, NAMES, f"--gin.METHOD=@{given}")
     return built_in_methods()[given]

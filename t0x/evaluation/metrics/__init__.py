@@ -14,7 +14,7 @@ from t0x.evaluation.metrics.ppa import PPA
 from t0x.evaluation.metrics.rouge import Rouge
 from t0x.evaluation.metrics.squad import ExactMatch, Squad, TriviaQA
 from t0x.evaluation.metrics.strict_accuracy import StrictAccuracy
-from t0x.evaluation.named import users_own
+from t0x.evaluation.named import unknown, users_own
 from t0x.prompts.template import Template
 
 ACCURACY = Accuracy()
@@ -56,7 +56,7 @@ def as_metrics(given: Any) -> tuple[Metric, ...]:
 def _as_metric(given: Any) -> Metric:
     if isinstance(given, str):
         if _key(given) not in BY_NAME:
-            raise unknown_name("metric", given.strip(), BY_NAME)
+            raise unknown("metric", given.strip(), BY_NAME, f"--gin.METRICS='[@{given.strip()}]'")
         return BY_NAME[_key(given)]
     is_function = callable(given) and not isinstance(given, type | Metric)
     metric = users_own(FunctionMetric(given) if is_function else given, Metric, BY_NAME)
