@@ -13,7 +13,7 @@ import t0x
 from t0x.evaluation import inference
 from t0x.evaluation.seqio_examples import read_examples
 from t0x.settings import Settings
-from tests import slow_t5
+from tests import slow_causal, slow_t5
 from tests.support import ROOT, SAMPLE, read_lines
 
 OWN = {"mixture_or_task_module": __name__}
@@ -243,6 +243,29 @@ def test_faults_in_a_users_code_are_named(scorer, tiny_t5, add):
     add("own_nan", metric_fns=[lambda targets, scores: {"pearson": np.nan, "rows": len(scores)}])
     results = t0x.evaluate(scorer, "own_nan", **OWN)
     assert (results.tasks[0].metrics, results.tasks[0].not_finite) == ({"seqio_rows": 4}, ["pearson"])
+
+
+def test_a_decoder_scores_tokens_as_they_are_and_refuses_another_vocabulary(tmp_path):
+    folder, rows = (
+        slow_causal.write_model("gpt2", tmp_path),
+        {"inputs": [[0, 7, 9], [4, 0, 5]], "targets": [[3, 0], [8, 2]]},
+    )
+
+    def add(name, dataset, vocabulary, *steps):
+        features = dict.fromkeys(rows, seqio.Feature(vocabulary, add_eos=False))
+        source = seqio.FunctionDataSource(dataset, ["validation"])
+        seqio.TaskRegistry.add(name, source, features, steps, metric_fns=[lambda targets, scores: {"sum": sum(scores)}])
+
+    add(
+        "own_ids",
+        lambda split, shuffle_files, seed=None: tf.data.Dataset.from_tensor_slices(rows),
+        seqio.PassThroughVocabulary(10),
+    )
+    expected = sum(slow_causal.log_likelihood(folder, *pair) for pair in zip(*rows.values(), strict=True))
+    assert t0x.evaluate(folder, "own_ids", **OWN).tasks[0].sum == pytest.approx(expected, rel=1e-4)
+    add("own_bytes", questions, seqio.ByteVocabulary(), seqio.preprocessors.tokenize)
+    with pytest.raises(t0x.T0xError, match="not the model's"):
+        t0x.evaluate(folder, "own_bytes", **OWN)
 
 
 def test_the_manuals_example_evaluates(tiny_t5, monkeypatch):

@@ -48,7 +48,7 @@ def test_training_lowers_the_validation_loss(finished):
     assert [line["step"] for line in summary.validation] == [0, 6, 12]
     assert summary.validation[-1]["loss"] < summary.validation[0]["loss"] - 0.5
     assert [step for step, _ in losses(directory)] == list(range(1, 13))
-    assert "before (step 0)" in str(summary)
+    assert str(summary).split()[:4] == ["step", "0", "step", str(summary.step)]
     assert b"train/loss" in next(directory.glob("events.out.tfevents.*")).read_bytes()
 
 

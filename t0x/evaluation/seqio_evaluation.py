@@ -22,8 +22,8 @@ from t0x.evaluation.seqio_examples import (
     find_provider,
     given_lengths,
     needs_lengths,
-    provider_vocabulary,
     reading,
+    require_models_vocabulary,
     subtasks,
 )
 from t0x.evaluation.seqio_names import SEQIO, NothingToEvaluateError
@@ -93,7 +93,7 @@ class _Provider:
                 raise T0xError(f"{cause}, and the limit parts a row's choices. {len(examples) + rest} would not.")
 
     def check(self, model: Model) -> None:
-        provider_vocabulary(self.provider, model.vocabulary)
+        require_models_vocabulary(self.provider, model)
         size, room = model.config.vocab_size, model.max_positions
         for task in self.tasks:
             generates = any(metric.model_output_type != Output.SCORE for metric in task.metric_objs)
@@ -212,7 +212,8 @@ class SeqioEvaluation:
                 seconds.update(outputs.inference.seconds)
         if unfinished := sum(task.unfinished for task in tasks):
             warnings.append(f"{unfinished:,} answers reached their limit, which --max_tokens sets, before they ended.")
-        if not has_generated and (unused := self.settings.given(sorted(DECODING_SETTINGS))):
+        # T5X's files always name its rule.
+        if not has_generated and (unused := self.settings.given(sorted(DECODING_SETTINGS - {"beam_rule"}))):
             warnings.append(f"These tasks' metrics read only scores, so {' and '.join(unused)} changed nothing.")
         trained_on = list(self._trained_on(scorer.model))
         warnings += [

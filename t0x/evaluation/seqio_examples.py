@@ -105,6 +105,16 @@ def provider_vocabulary(provider: Any, model_vocabulary: AnyVocabulary | None) -
     return model_vocabulary
 
 
+def require_models_vocabulary(provider: Any, model: Model) -> None:
+    """To ask a model. Unlike training, which can teach it other tokens, this checks every kind that reads text."""
+    provider_vocabulary(provider, model.vocabulary)
+    for name, feature in provider.output_features.items():
+        own, ours = feature.vocabulary, model.vocabulary
+        is_checked = name in FEATURES and not isinstance(own, seqio.PassThroughVocabulary)
+        if ours and is_checked and tuple(own.encode(_PROBE)) not in (ours.encode(_PROBE), ours.encode_bare(_PROBE)):
+            raise T0xError(f"{provider.name} tokenizes its {name} with a vocabulary that is not the model's.")
+
+
 def with_input_eos(tokens: Tokens, feature: Any, input_eos: bool | None, length: int | None) -> Tokens:
     """INPUT_EOS, if it is set, overrides the feature's own `add_eos`."""
     if input_eos in (None, feature.add_eos):
@@ -172,7 +182,7 @@ def read_examples(
 ) -> Iterator[SeqioExample]:
     """One pass over each task that has the split, in order. `limit` is for each. `model` needs no weights."""
     provider = find_provider(settings, name, features=("inputs",))
-    provider_vocabulary(provider, model.vocabulary)
+    require_models_vocabulary(provider, model)
     if not (tasks := [task for task in subtasks(provider) if has_split(task, split)]):
         splits = dict.fromkeys(own for task in subtasks(provider) for own in task.splits)
         raise T0xError(f"{name} has no split {split!r}. It has {', '.join(splits)}.")

@@ -44,6 +44,13 @@ def curve_figure(curves: Sequence[Curves]) -> Figure:
     key = ["A dataset's figure is its median over prompts."] * bool(splits) + ["* Not zero-shot."] * bool(trained_on)
     if any(len(group) > 1 for group in groups.values()):
         key.append("Runs that differ only in seed are their mean, in a band of one standard deviation.")
+    if any(
+        run.points.get(x, {}).keys() != own[0].points.get(x, {}).keys()
+        for own in groups.values()
+        for run in own
+        for x in figures
+    ):
+        key.append("A thin line is one seed, with steps that another lacks.")
     if any(len(run.points.get(TRAINING_LOSS, ())) > _MOST_POINTS for run in curves):
         key.append(f"The training loss is averaged in {_MOST_POINTS} windows.")
     return finished(figure, colours, {}, " ".join(key))

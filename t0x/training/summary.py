@@ -46,8 +46,9 @@ class TrainingSummary:
             return ""
         first, last = self.validation[0], self.validation[-1]
         shown = [name for name in last if name != "step" and not name.startswith("selection_")]
-        rows = [[self._label(name), first.get(name), last[name]] for name in shown]
-        headers = ["", f"before (step {first['step']})", f"after (step {last['step']})"]
+        lines = [last] if first is last else [first, last]
+        rows = [[self._label(name), *(line.get(name) for line in lines)] for name in shown]
+        headers = ["", *(f"step {line['step']}" for line in lines)]
         return str(tabulate.tabulate(rows, headers, form, floatfmt=".2f"))
 
     def _notes(self) -> Iterator[str]:
