@@ -12,6 +12,7 @@ import sys
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
 import t0x
@@ -311,6 +312,29 @@ def test_a_term_added_to_the_default_loss_is_logged_and_cannot_change_on_resumin
     assert line["objective"] == pytest.approx((line["loss"] + 0.5) * line["target_tokens"], rel=1e-5)
     with pytest.raises(t0x.T0xError, match=r"OBJECTIVE was .*0\.5.* and is now .*0\.2"):
         train("run", objective=Penalized(0.2), train_steps=2)
+
+
+def test_a_shipped_architecture_gives_way_to_another_checkpoint_and_a_users_does_not():
+    def architecture(*bindings):
+        return resolve(TrainSettings, ["experiments/t0_3b.gin"], [*NEEDED[:1], *bindings]).architecture
+
+    other = "INITIAL_CHECKPOINT_PATH = 'google/flan-t5-small'"
+    assert (architecture().emb_dim, architecture(other)) == (2048, None)
+    assert architecture("t0x.T5Config.max_distance = 64", other).max_distance == 64
+
+
+@pytest.mark.parametrize("kind", [list, pd.DataFrame])
+def test_an_edit_to_any_row_in_memory_is_noticed(train, tiny_folder, tmp_path, kind):
+    def own(answer):
+        rows = [{"q": f"Item {number}", "a": answer if number == 1 else "good"} for number in range(1000)]
+        return {"data": kind(rows), "templates": "{{ q }} ||| {{ a }}"}
+
+    t0x.evaluate(tiny_folder, limit=2, output_dir=tmp_path / "results", **own("good"))
+    with pytest.raises(t0x.T0xError, match="overwrite"):
+        t0x.evaluate(tiny_folder, limit=2, output_dir=tmp_path / "results", **own("bad"))
+    train("run", mixture_or_task_name=None, train_steps=1, **own("good"))
+    with pytest.raises(t0x.T0xError, match=r"contents of .* differ"):
+        train("run", mixture_or_task_name=None, train_steps=2, **own("bad"))
 
 
 def test_importing_t0x_changes_nothing_in_the_process():

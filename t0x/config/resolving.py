@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from t0x.config.configurables import find_configurable
 from t0x.config.configuration import Configuration
 from t0x.config.statements import SHIPPED_FILES, Binding, Import, Reference, read_binding, read_file
 from t0x.config.writing import add_value
+from t0x.runtime.paths import is_remote
 from t0x.settings import Settings
 
 S = TypeVar("S", bound=Settings)
@@ -79,10 +81,22 @@ def _resolve(
         configuration.require_all_read()
     values = {name: configuration.value(macro) for macro, name in fields.items() if macro in configuration.bindings}
     given = {name: value for name, value in values.items() if value is not gin.REQUIRED}
+    if not translation and _has_other_checkpoint({**given, **overrides}, statements):
+        configuration.remove("ARCHITECTURE")
+        given.pop("architecture", None)
     settings = kind.checked({**given, **overrides})
     if translation:
         translation.finish(configuration, settings)
     return settings, configuration
+
+
+def _has_other_checkpoint(values: Mapping[str, Any], statements: Sequence[Binding | Import]) -> bool:
+    """A shipped file's ARCHITECTURE describes a checkpoint in a bucket, so it gives way to one that is at hand."""
+    if not (path := values.get("initial_checkpoint_path")) or is_remote(str(path)):
+        return False
+    own = [one for one in statements if isinstance(one, Binding) and re.search(r"^ARCHITECTURE$|T5Config\.", one.key)]
+    sizes = (list(read_file(str(file), [SHIPPED_FILES])) for file in (SHIPPED_FILES / "models").glob("*.gin"))
+    return bool(own) and any(all(one in size for one in own) for size in sizes)
 
 
 def _listed(given: Sequence[str]) -> Sequence[Any]:

@@ -1,6 +1,5 @@
 """Values that were given in Python, as gin."""
 
-import dataclasses
 import functools
 import inspect
 import sys
@@ -34,11 +33,9 @@ def _recipe(value: Any) -> tuple[Any, dict[str, Any] | None, bool]:
         return value.func, None if value.args else value.keywords, False
     if inspect.isclass(value) or inspect.isroutine(value):
         return value, {}, False
-    if dataclasses.is_dataclass(value):
-        return type(value), {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}, True
     if isinstance(value, tuple) or not hasattr(value, "__dict__"):
         return type(value), None, True
-    names = inspect.signature(type(value)).parameters.keys()
+    names = inspect.signature(type(value)).parameters.keys()  # Not a dataclass's fields, as a subclass may have others.
     return type(value), {name: vars(value)[name] for name in names} if names <= vars(value).keys() else None, True
 
 

@@ -40,7 +40,7 @@ class Suite:
         """Changes with the templates and the rows, which the settings only name."""
         splits = [split for one in self.tasks for split in (one.split, one.shot_split) if split]
         content = [
-            (s.task.name, s.task.template.jinja, s.task.template.answer_choices, s.split, s.rows.count, s.rows.checksum)
+            (s.task.name, s.task.template.jinja, s.task.template.answer_choices, s.split, s.rows.count, s.rows.content)
             for s in splits
         ]
         metrics = [[metric.name for metric in one.metrics] for one in self.tasks]

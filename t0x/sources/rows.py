@@ -28,6 +28,11 @@ class Rows:
     checksum: int = 0  # Of the content, where its owner could edit it.
     where: Callable[[int], str] = "row {}".format  # How a message names a row.
     is_table: bool = False  # Whether every cell is text, as in a CSV file.
+    whole_checksum: int = 0  # Of every row, where `checksum` is of a sample.
+
+    @property
+    def content(self) -> int:
+        return self.whole_checksum or self.checksum
 
     def map(self, convert: Callable[[Row], Row]) -> "Rows":
         return dataclasses.replace(self, read=lambda index: convert(self.read(index)))

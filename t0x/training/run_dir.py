@@ -107,7 +107,7 @@ def _changed_settings(saved: dict[str, Any], now: dict[str, Any], settings: Trai
 
 
 def _changed_data(saved: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
-    for kind in ("rows", "templates", "rates"):
+    for kind in ("rows", "contents", "templates", "rates"):
         old, new = saved.get(kind, {}), now.get(kind, {})
         yield from (
             f"the {kind} of {name} differ" for name in sorted(old.keys() & new.keys()) if old[name] != new[name]

@@ -68,6 +68,7 @@ class TaskFeed:
             "tasks": [part.task.name for part in self.parts],
             "missing": [*opened.missing, *empty],
             "rows": {f"{p.task.dataset.name} {p.split}": [p.rows.count, p.rows.checksum] for p in whole},
+            "contents": {f"{p.task.dataset.name} {p.split}": p.rows.content for p in whole if p.rows.whole_checksum},
             "templates": self._by_dataset(lambda task: (task.template.jinja, task.template.answer_choices)),
         }
         if self.settings.mixing_rate:  # The settings record the function, but not what it does.
