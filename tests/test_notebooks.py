@@ -40,7 +40,7 @@ def execute(name, folder, **parameters):
     nbclient.NotebookClient(notebook, timeout=240).execute(cwd=str(folder), env=environment)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     errors = "".join(output.text for output in outputs if output.get("name") == "stderr")
-    allowed = ("Going on with", *(() if HAS_WIDGETS else ("Scoring:", "Training:")))
+    allowed = ("Going on with", *(() if HAS_WIDGETS else ("Running the model:", "Training:")))
     lines = [line.strip() for line in errors.replace("\x1b[A", "").splitlines()]
     assert [line for line in lines if line and not line.startswith(allowed)] == []
     shown = [output.data for output in outputs if "data" in output]

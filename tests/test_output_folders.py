@@ -84,7 +84,8 @@ def test_reranking_replaces_another_normalisation_only_if_told(run, results, tmp
     ]
 
 
-def test_a_busy_or_unwritable_folder_is_found_before_the_work(run, results, tiny_folder, tmp_path):
+def test_a_busy_or_unwritable_folder_is_found_before_the_work(run, results, tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(t0x.Scorer, "score", lambda *_: pytest.fail("The work began."))
     results.save(tmp_path / "done")
     (tmp_path / "file").write_text("")
     evaluate = ["eval", "--model", tiny_folder, "--tasks=sciq", "--data_dir", SAMPLE]
@@ -96,7 +97,7 @@ def test_a_busy_or_unwritable_folder_is_found_before_the_work(run, results, tiny
         ):
             for folder, message in {"busy": "in use by another job", "file/under": "Cannot write to"}.items():
                 status, _, errors = run(*command, "--output_dir", tmp_path / folder)
-                assert (status, message in errors, "Scoring" in errors) == (1, True, False)
+                assert (status, message in errors) == (1, True)
 
 
 @pytest.mark.parametrize(
