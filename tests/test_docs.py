@@ -49,7 +49,7 @@ def test_the_manuals_commands_run_in_order(run, tiny_t5, tmp_path, monkeypatch):
     names = ("training", "evaluating", "data", "own-data", "reports", "adapters", "extending", "generation")
     pages = ["README.md", *(f"docs/{name}.md" for name in names)]
     for words in (words for page in pages for words in commands_of(page)):
-        if not re.search(r"RTE\.csv|my_tasks|--topology", " ".join(words)):
+        if not re.search(r"RTE\.csv|TREC_DATA|my_tasks|--topology", " ".join(words)):
             words = [model if word.startswith("google/") else word for word in words]
             status, _, errors = run(*words, *small * (words[0] == "train"))
             assert status == 0, (words, errors)

@@ -16,7 +16,7 @@ _OPTIONAL = {field.name for field in dataclasses.fields(Prediction) if field.def
 
 def predict(asked: Asked, output: Sequence[Any]) -> Prediction:
     _, example, query = asked
-    answer, task = query.read(output), example.task
+    answer, task = query.read(output), example.task  # In ranking, this is `normalization.read_normalized`.
     if not isinstance(answer, Answer):
         raise _bad_answer(asked, f"{type(answer).__name__} in place of a t0x.Answer")
     fields = _generated(asked, output, answer) if query.max_tokens else _ranked(asked, output, answer)
