@@ -1,4 +1,4 @@
-"""A training step's memory on each device, from compiling it for simulated ones."""
+"""A training step's memory on each of some simulated devices."""
 
 import dataclasses
 import functools
@@ -27,7 +27,7 @@ from t0x.training.pipeline.batches import empty_microbatch
 from t0x.training.pipeline.loader import row_shape
 from t0x.training.settings import TrainSettings
 from t0x.training.step import TrainState, add_gradient, make_recipes, update
-from t0x.training.strategy import choose_strategy
+from t0x.training.strategy import choose_strategy, step_bytes
 from t0x.training.trainable import for_step, split_trainable
 
 
@@ -82,11 +82,16 @@ def _compile(model: Model, settings: TrainSettings, chip: Chip) -> Memory:
     total = weights_from(lambda tree: optax.tree.cast(tree, np.float32), read)
     batch = empty_microbatch(rows, row_shape(model, settings), settings, settings.task_feature_lengths.targets)
     batch = placed(batch, jax.tree.map(lambda x: layout.sharding(x.shape, ["batch"]), batch))
-    started, zero = time.perf_counter(), np.uint32(0)
-    gradient = compiled(add_gradient.lower(gradient_recipe, total, read, read_frozen, batch, zero, zero))
-    updating = compiled(update.lower(update_recipe, state, [total], np.float32(0)))
     is_copied = compute.dtype == "bfloat16" or compute.scan_layers  # Whether a step reads a copy of the weights.
     exact_frozen = _bytes(frozen) * (is_copied and not model.adapter)
+    started, zero = time.perf_counter(), np.uint32(0)
+    if chip.platform == "gpu":  # The CPU compiler would count a float32 copy of every kernel, which a GPU never makes.
+        peak = step_bytes(model, compute, settings, rows)
+    else:
+        gradient = compiled(add_gradient.lower(gradient_recipe, total, read, read_frozen, batch, zero, zero))
+        updating = compiled(update.lower(update_recipe, state, [total], np.float32(0)))
+        unread = _bytes(state if is_copied else state.optimizer)
+        peak = exact_frozen + max(_peak(gradient) + unread, _peak(updating) + _bytes(read_frozen))
     all_weights = joined(trainable, frozen)
     whole = [(path, _bytes(x)) for path, x in by_path(all_weights).items() if x.sharding.is_fully_replicated]
     return Memory(
@@ -95,8 +100,7 @@ def _compile(model: Model, settings: TrainSettings, chip: Chip) -> Memory:
         weights=_bytes(trainable) + _bytes(read_frozen) + exact_frozen,
         gradients=_bytes(total),
         optimizer=_bytes(state.optimizer),
-        peak=exact_frozen
-        + max(_peak(gradient) + _bytes(state if is_copied else state.optimizer), _peak(updating) + _bytes(read_frozen)),
+        peak=peak,
         to_evaluate=_bytes(weights_from(lambda tree: cast_kernels(tree, compute.dtype), all_weights)),
         largest_unsplit=max(whole, key=lambda weight: weight[1]),
         compile_seconds=time.perf_counter() - started,

@@ -123,8 +123,10 @@ class Plan:
             [[name, size / _GIB, kind] for name, size, kind in sizes], ["per chip", "GiB", ""], floatfmt=".2f"
         )
         yield (
-            f"The estimates are the CPU compiler's figures for simulated devices ({memory.compile_seconds:.0f} s to "
-            "compile); the chip's own compiler will differ."
+            "The estimates count the activations that the gradient needs."
+            if chip.platform == "gpu"
+            else f"The estimates are the CPU compiler's figures for simulated devices ({memory.compile_seconds:.0f} s "
+            "to compile); the chip's own compiler will differ."
         )
         if count > 1:
             path, size = memory.largest_unsplit

@@ -3,16 +3,19 @@
 import os
 from typing import NamedTuple
 
+import jax
+
 from t0x.errors import T0xError
 from t0x.models.model import Model
 from t0x.models.weights import count_weights
 from t0x.ops.compute import Attention, Compute, default_attention
 from t0x.ops.matmul import resolve_dtype
+from t0x.training.optimizer import as_optimizer
 from t0x.training.pipeline.batches import microbatch_size
 from t0x.training.settings import TrainSettings
 from t0x.training.trainable import can_scan, split_trainable
 
-# Of a microbatch on one replica: the first that fits without rematerializing, or else the middle one.
+# Of a microbatch on one replica: the first that fits without rematerializing, or else with it from the middle on.
 _TOKENS = {"cpu": [1024], "gpu": [16_384, 8192, 4096], "tpu": [8192]}
 _MOST_WEIGHTS_WITHOUT_REMATERIALIZING = 500_000_000  # Where the memory is not known.
 _MOST_LAYERS_UNROLLED = 12
@@ -34,13 +37,15 @@ def choose_strategy(model: Model, settings: TrainSettings) -> Strategy:
         attention = "plain"
     trainable, frozen = split_trainable(model.shapes, settings)
 
-    def fits(rows: int) -> bool:
+    def fits(rows: int, rematerialize: bool = False) -> bool:
         if layout.gpu_bytes is None:
             return count_weights(model.shapes) <= _MOST_WEIGHTS_WITHOUT_REMATERIALIZING
-        return step_bytes(model, Compute(dtype, layout, attention), settings, rows) <= _SAFE_SHARE * layout.gpu_bytes
+        needed = step_bytes(model, Compute(dtype, layout, attention, rematerialize), settings, rows)
+        return needed <= _SAFE_SHARE * layout.gpu_bytes
 
     sizes = [microbatch_size(settings, layout, tokens) for tokens in _TOKENS[layout.platform]]
-    rows = next(filter(fits, sizes), sizes[len(sizes) // 2])
+    smaller = (rows for rows in sizes[len(sizes) // 2 :] if fits(rows, rematerialize=True))
+    rows = next(filter(fits, sizes), None) or next(smaller, sizes[-1])
     rematerialize = not fits(rows) if settings.rematerialize is None else settings.rematerialize
     # XLA leaves a CPU's cores idle between small operations.
     threads = 2 if layout.platform == "cpu" and layout.mesh is None and settings.batch_size > rows else 1
@@ -55,7 +60,7 @@ def choose_strategy(model: Model, settings: TrainSettings) -> Strategy:
 
 
 def step_bytes(model: Model, compute: Compute, settings: TrainSettings, rows: int) -> int:
-    """About what a device holds if nothing is rematerialized: the weights, and what the gradient needs of each row."""
+    """About what a GPU holds: the weights, the optimizer's state, and what the gradient needs of each row."""
     inputs, targets = settings.task_feature_lengths.inputs, settings.task_feature_lengths.targets
     config, (encoder_layers, decoder_layers) = model.config, model.network().layer_counts
     layout, size = compute.layout, 2 if compute.dtype == "bfloat16" else 4
@@ -71,12 +76,20 @@ def step_bytes(model: Model, compute: Compute, settings: TrainSettings, rows: in
 
     if model.family.has_encoder:
         decoder = attention(targets, targets, is_fused=False) + attention(targets, inputs) + mlp(targets)
-        row = encoder_layers * (attention(inputs, inputs) + mlp(inputs)) + decoder_layers * decoder
+        stacks = [(encoder_layers, inputs, attention(inputs, inputs) + mlp(inputs)), (decoder_layers, targets, decoder)]
     else:
-        row = decoder_layers * (attention(inputs + targets, inputs + targets) + mlp(inputs + targets))
+        stacks = [(decoder_layers, length := inputs + targets, attention(length, length) + mlp(length))]
+    if compute.rematerialize:  # Each layer's input is kept. One layer's activations, and their gradients, come and go.
+        row = sum(count * length * config.emb_dim * 4 for count, length, _ in stacks)
+        row += 2 * max(layer for _, _, layer in stacks)
+    else:
+        row = sum(count * layer for count, _, layer in stacks)
     row += targets * config.vocab_size * (4 + size)
-    trainable, frozen = map(count_weights, split_trainable(model.shapes, settings))
+    shapes = split_trainable(model.shapes, settings)
+    trainable, frozen = map(count_weights, shapes)
+    state = jax.tree.leaves(jax.eval_shape(as_optimizer(settings.optimizer).init, shapes[0]))
     # The weights and their gradient are split, but each device gathers the cast weights and may keep them.
     held, parts = 8 * trainable + (0 if model.adapter and size < 4 else 4) * frozen, layout.parts("embed")
+    held += sum(leaf.size * leaf.dtype.itemsize for leaf in state)
     weights = held / parts + (trainable + frozen) * size * (size < 4 or parts > 1)
     return int(weights + row * rows // layout.replicas)
