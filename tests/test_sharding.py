@@ -5,6 +5,7 @@ import sys
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import t0x
@@ -143,5 +144,16 @@ def test_a_gpu_takes_the_largest_microbatch_that_fits(size, gigabytes, rows, rem
     layout = Layout(target="gpu", target_bytes=int(0.75 * gigabytes * 2**30))
     compute, found, _ = choose_strategy(model := Model("", settings.architecture, {}, layout=layout), settings)
     assert (found, compute.rematerialize, compute.attention) == (rows, rematerialize, "fused")
-    if (size, rows) == ("xl", 8):  # The peak that JAX reported on an H100.
-        assert step_bytes(model, compute, settings, rows) == pytest.approx(52.6e9, rel=0.05)
+    if measured := {("xl", 80): 52.6e9, ("xl", 141): 76.4e9}.get((size, gigabytes)):  # On an H100 and an H200.
+        assert step_bytes(model, compute, settings, rows) == pytest.approx(measured, rel=0.05)
+
+
+def test_a_gpus_plan_counts_the_optimizers_state_and_fits_t0_3bs_adapter_in_24_gb():
+    def plan(topology, **changes):
+        rows = {"data_dir": ROOT / "examples/sample", "mixture_or_task_name": "sciq"}
+        return t0x.plan("experiments/t0_3b.gin", topology=topology, **rows, **changes)
+
+    assert plan("L4", adapter=t0x.LoRA()).fits
+    adamw = plan("H100", optimizer=optax.adamw).memory
+    assert adamw.optimizer == pytest.approx(2 * 4 * 2.85e9, rel=0.01)
+    assert adamw.weights + adamw.gradients + adamw.optimizer < adamw.peak < 60 * 2**30

@@ -14,9 +14,10 @@ from t0x.models.module import Params
 from t0x.ops.batch import Batch, Ids
 from t0x.ops.compute import Compute
 from t0x.ops.matmul import dtype_for
+from t0x.scoring.log_probabilities import score_labels
 from t0x.scoring.planner import round_up
-from t0x.scoring.rows import lay_out_examples, trees_of
-from t0x.scoring.steps import score_labels
+from t0x.scoring.prefix_tree import trees_of
+from t0x.scoring.rows import lay_out_examples
 
 _SIZES = (8, 12)  # Times any power of two, so that `jit` meets few shapes.
 

@@ -19,8 +19,7 @@ from t0x.ops.batch import DecoderBatch, empty_decoder_batch
 from t0x.runtime.stages import Call
 from t0x.scoring.output_layer import States
 from t0x.scoring.planner import round_up
-from t0x.scoring.prefix_tree import PrefixTree, build_trees, count_positions
-from t0x.scoring.rows import Choices
+from t0x.scoring.prefix_tree import Choices, PrefixTree, build_trees, count_positions
 from t0x.scoring.steps import decode
 
 _SEQUENCES_PER_TREE = 32  # The tree is cut so that parts can run at once. Each part reads its first sequence anew.

@@ -15,7 +15,8 @@ from t0x.ops.compute import Compute
 from t0x.runtime.stages import Call
 from t0x.scoring.output_layer import States
 from t0x.scoring.planner import MAX_TREE_POSITIONS, PlannedBatch, plan_batches
-from t0x.scoring.rows import Choices, lay_out_trees, trees_of
+from t0x.scoring.prefix_tree import Choices, trees_of
+from t0x.scoring.rows import lay_out_trees
 from t0x.scoring.steps import decode, encode
 
 

@@ -17,9 +17,9 @@ from t0x.models.module import Hidden, Params
 from t0x.models.network import Network
 from t0x.runtime.mesh import Layout
 from t0x.runtime.stages import Call, in_stages
+from t0x.scoring.log_probabilities import score_tokens
 from t0x.scoring.prefix_tree import PrefixTree
 from t0x.scoring.request import Score
-from t0x.scoring.steps import score_tokens
 from t0x.tokens.vocabulary import Tokens
 
 _QUERIES_PER_POSITION = 4

@@ -1,10 +1,15 @@
 """Sequences for a decoder, merged where they begin alike."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from t0x.ops.batch import START_TOKEN
 from t0x.tokens.vocabulary import Tokens
+
+Choices = Sequence[tuple[Tokens, Tokens]]  # Of one example: a context and a continuation for each.
+
+_ANY_SIZE = 2**31
 
 
 @dataclass
@@ -25,6 +30,16 @@ class PrefixTree:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+
+def trees_of(choices: Choices, has_encoder: bool, max_positions: int = _ANY_SIZE) -> list[PrefixTree]:
+    """With an encoder, those of each context; without one, the contexts are part of the trees."""
+    if not has_encoder:
+        return list(build_trees(choices, max_positions))
+    by_context: dict[Tokens, list[tuple[Tokens, Tokens]]] = {}
+    for context, continuation in choices:
+        by_context.setdefault(context, []).append(((START_TOKEN,), continuation))
+    return [tree for context, own in by_context.items() for tree in build_trees(own, max_positions, context)]
 
 
 def build_trees(

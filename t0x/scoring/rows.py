@@ -5,13 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from t0x.ops.batch import START_TOKEN, DecoderBatch, EncoderBatch, empty_batch
-from t0x.scoring.prefix_tree import PrefixTree, build_trees
-from t0x.tokens.vocabulary import Tokens
-
-Choices = Sequence[tuple[Tokens, Tokens]]  # Of one example: a context and a continuation for each.
-
-_ANY_SIZE = 2**31
+from t0x.ops.batch import DecoderBatch, EncoderBatch, empty_batch
+from t0x.scoring.prefix_tree import Choices, PrefixTree, trees_of
 
 
 def lay_out_trees(
@@ -44,16 +39,6 @@ def lay_out_examples(
                 label = _write(fields, number, label, pair[1], predicting[pair], example, choice)
         _write_trees(batch, number, trees)
     return batch
-
-
-def trees_of(choices: Choices, has_encoder: bool, max_positions: int = _ANY_SIZE) -> list[PrefixTree]:
-    """With an encoder, those of each context; without one, the contexts are part of the trees."""
-    if not has_encoder:
-        return list(build_trees(choices, max_positions))
-    by_context: dict[Tokens, list[tuple[Tokens, Tokens]]] = {}
-    for context, continuation in choices:
-        by_context.setdefault(context, []).append(((START_TOKEN,), continuation))
-    return [tree for context, own in by_context.items() for tree in build_trees(own, max_positions, context)]
 
 
 def _write_trees(batch: Any, number: int, row: Sequence[PrefixTree]) -> None:

@@ -30,8 +30,8 @@ from t0x.scoring.decoding.greedy import Greedy
 from t0x.scoring.encoder_decoder_passes import EncoderDecoderPasses
 from t0x.scoring.generation import Pool, generate
 from t0x.scoring.output_layer import OutputLayer, States
+from t0x.scoring.prefix_tree import Choices
 from t0x.scoring.request import Request, Score
-from t0x.scoring.rows import Choices
 from t0x.tokens.vocabulary import Tokens
 
 _BATCHES_IN_FLIGHT = 2  # One computes while the host lays out the other; on a CPU, each fills the other's idle cores.

@@ -47,9 +47,10 @@ class WandbLogger(Logger):
         if resumed_at is None or not file.exists():
             write_whole(file, f"{uuid.uuid4().hex[:12]}\n")
         config = {name: value for name, value in settings.items() if name != "loggers"}  # Options may hold a key.
-        usual = {"name": directory.name, "config": config} | ({} if is_remote(directory) else {"dir": str(directory)})
+        usual: dict[str, Any] = {"name": directory.name, "config": config}
+        usual |= {} if is_remote(directory) else {"dir": str(directory)}
         given = {name: x for name, x in vars(self).items() if name not in ("options", "_run") and x is not None}
-        own = {"id": file.read_text().strip(), "resume": "allow", "reinit": "create_new"}
+        own: dict[str, Any] = {"id": file.read_text().strip(), "resume": "allow", "reinit": "create_new"}
         try:
             self._run = wandb.init(**usual | given | dict(self.options or {}) | own)
         except (wandb.Error, TypeError, ValueError) as error:
