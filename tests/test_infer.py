@@ -91,7 +91,7 @@ def test_shards_and_gin_files_give_the_same_samples(run, tiny_folder, prompts, s
 def test_four_devices_give_the_texts_of_one(tiny_folder, decoder, prompts, kind, way):
     model = tiny_folder if kind == "t5" else decoder
     command = [sys.executable, "-m", "t0x.infer", "--model", model, "--data", prompts, *flags(way)]
-    simulated = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "PJRT_NPROC": "64"}
+    simulated = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
     mesh = "--gin.MESH={'fsdp': 2, 'tensor': 2}"
     done = subprocess.run([*command, mesh], cwd=ROOT, env=simulated, capture_output=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -114,7 +114,7 @@ t0x.finetune(sys.argv[1] + "/config.gin", model_dir=sys.argv[1], scan_layers=Tru
 moment = t0x.load_model(sys.argv[1], with_optimizer=True).optimizer_state["0"]["0"]["nu"]["token_embedder"]["embedding"]
 print(moment.size // moment.addressable_shards[0].data.size)
 """
-    simulated = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "PJRT_NPROC": "64"}
+    simulated = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
     done = subprocess.run(
         [sys.executable, "-c", script, tmp_path / "cut"], env=simulated, capture_output=True, text=True
     )

@@ -60,8 +60,7 @@ def on_one_device(models, tmp_path_factory):
 def test_eight_devices_give_the_results_of_one_with_dropout_on(models, on_one_device, tmp_path, case):
     kind, mesh, changes, parts = CASES[case]
     cases = json.dumps([{"model": models[kind], "directory": str(tmp_path), "mesh": mesh, **changes}])
-    # A simulated device holds a thread for each collective that it waits in, so one thread each can deadlock.
-    simulated = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "PJRT_NPROC": "64"}
+    simulated = os.environ | {"JAX_NUM_CPU_DEVICES": "8"}
     done = subprocess.run(
         [sys.executable, "-m", "tests.on_devices", cases], cwd=ROOT, env=simulated, capture_output=True, text=True
     )
@@ -133,7 +132,7 @@ def test_flops_are_those_that_xla_counts():
 
 @pytest.mark.parametrize(
     ("size", "gigabytes", "rows", "rematerialize"),
-    [("large", 80, 16, False), ("xl", 80, 8, False), ("xl", 141, 16, False), ("xl", 40, 8, True)],
+    [("large", 80, 16, False), ("xl", 80, 8, False), ("xl", 141, 16, False), ("xl", 48, 8, True), ("xl", 40, 4, True)],
 )
 def test_a_gpu_takes_the_largest_microbatch_that_fits(size, gigabytes, rows, rematerialize):
     settings = resolve(

@@ -11,7 +11,7 @@ class Chip(NamedTuple):
 
     platform: str
     kind: str  # A pattern for JAX's `device_kind`.
-    gigabytes: int
+    gigabytes: float  # In GiB, as the driver reports it.
     teraflops: float  # Dense, in bfloat16; in float32 for a chip that lacks that.
     cores: int = 1  # That a TPU slice's name counts for each device.
     has_bfloat16: bool = True
@@ -32,12 +32,14 @@ CHIPS = {
     "v5e": Chip("tpu", "TPU v5( lite|e)", 16, 197),
     "v5p": Chip("tpu", "TPU v5p?$", 95, 459, cores=2),
     "v6e": Chip("tpu", "TPU v6( lite|e)", 32, 918),
-    "T4": Chip("gpu", r".*\bT4\b", 16, 8.1, has_bfloat16=False),
-    "L4": Chip("gpu", r".*\bL4\b", 24, 121),
-    "A100-40": Chip("gpu", ".*A100.*40GB", 40, 312),
-    "A100": Chip("gpu", ".*A100", 80, 312),
-    "H100": Chip("gpu", ".*H100.*HBM3", 80, 989),
-    "H200": Chip("gpu", ".*H200$", 141, 989),
+    "T4": Chip("gpu", r".*\bT4\b", 15, 8.1, has_bfloat16=False),
+    "L4": Chip("gpu", r".*\bL4\b", 22.5, 121),
+    "L40S": Chip("gpu", r".*\bL40S\b", 45, 362),
+    "A100-40": Chip("gpu", r".*\bA100\b.*40GB", 40, 312),
+    "A100": Chip("gpu", r".*\bA100\b", 80, 312),
+    "H100": Chip("gpu", r".*\bH100\b.*HBM3", 79.6, 989),
+    "H200": Chip("gpu", r".*\bH200$", 140.4, 989),
+    "B200": Chip("gpu", r".*\bB200$", 179, 2250),
 }
 
 

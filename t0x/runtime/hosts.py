@@ -46,7 +46,7 @@ def join(
     """Joins the job's other processes, if it has any. On Cloud TPU, Slurm and Open MPI, JAX finds them itself."""
     is_named = is_required or (coordinator_address, count, index) != (None, None, None)
     is_launched = any(int(os.environ.get(name, 1)) > 1 for name in _LAUNCHER_SIZES)
-    if jax.distributed.is_initialized() or not (is_named or is_launched or importlib.util.find_spec("libtpu")):
+    if jax.distributed.is_initialized() or not (is_named or is_launched or _may_be_a_tpu_pod()):
         return
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
@@ -54,15 +54,31 @@ def join(
             coordinator_address,
             count,
             index,
+            # JAX would give each process one GPU, and leave the node's others idle. With none named, it takes them all.
+            local_device_ids=[] if _has_its_node() and not os.environ.get("JAX_LOCAL_DEVICE_IDS") else None,
             initialization_timeout=seconds or _JOINING_SECONDS,
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         )
-    except (ValueError, RuntimeError, IndexError) as error:
+    except (ValueError, RuntimeError, IndexError, OSError) as error:  # The last, with no metadata server.
         if is_named or is_launched or jax.process_count() > 1:  # Otherwise it is one TPU host, which needs no joining.
             raise T0xError(
                 f"Could not join the other hosts: {first_line(error)} Outside Cloud TPU, Slurm and Open MPI, give "
                 "--coordinator_address HOST:PORT, --process_count and --process_index."
             ) from error
+
+
+def _may_be_a_tpu_pod() -> bool:
+    """Not where the environment lists one host, as Kaggle's does: JAX would wait minutes for one named "local"."""
+    listed = os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES")
+    is_alone = listed and "," not in listed and os.environ.get("MEGASCALE_NUM_SLICES", "1") == "1"
+    return bool(importlib.util.find_spec("libtpu")) and not is_alone
+
+
+def _has_its_node() -> bool:
+    """Whether the launcher has put no other process of the job on this node."""
+    if size := os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE"):
+        return size == "1"
+    return os.environ.get("SLURM_STEP_NUM_TASKS", "") == os.environ.get("SLURM_STEP_NUM_NODES")
 
 
 def are_several() -> bool:

@@ -110,6 +110,8 @@ def make_layout(
 ) -> Layout:
     """Over all the devices of all the hosts, by default. One size in `mesh` may be -1, for the rest of them."""
     devices = devices or jax.devices()
+    if DEFAULT_MESH | dict(mesh or {}) == DEFAULT_MESH:  # Slices are far apart, so each keeps all of the weights.
+        mesh = DEFAULT_MESH | {"data": _tpu_slices(devices)}
     sizes = _mesh_sizes(mesh or DEFAULT_MESH, len(devices))
     rules = {}
     for axis, names in (DEFAULT_AXIS_RULES | dict(logical_axis_rules or {})).items():
@@ -137,8 +139,19 @@ def _mesh_sizes(given: Mapping[str, int], count: int) -> dict[str, int]:
     return sizes
 
 
+def _tpu_slices(devices: Sequence[Any]) -> int:
+    return len({getattr(device, "slice_index", 0) for device in devices if device.platform == "tpu"}) or 1
+
+
 def _arrange(sizes: Sequence[int], devices: Sequence[Any]) -> np.ndarray:
     """The last axis, which talks most, gets the nearest devices."""
-    if devices[0].platform == "tpu" and len({getattr(device, "slice_index", 0) for device in devices}) == 1:
-        return mesh_utils.create_device_mesh(sizes, devices, allow_split_physical_axes=True)
+    if devices[0].platform == "tpu":
+        if (slices := _tpu_slices(devices)) == 1:
+            return mesh_utils.create_device_mesh(sizes, devices, allow_split_physical_axes=True)
+        across = []  # Of each axis. The first, which talks least, spans as many slices as it can.
+        for size in sizes:
+            across.append(math.gcd(size, slices))
+            slices //= across[-1]
+        within = [size // parts for size, parts in zip(sizes, across, strict=True)]
+        return mesh_utils.create_hybrid_device_mesh(within, across, devices, allow_split_physical_axes=True)
     return np.reshape(sorted(devices, key=lambda device: (device.process_index, device.id)), sizes)

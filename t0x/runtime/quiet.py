@@ -1,10 +1,12 @@
-"""Keeps other libraries' start-up notes out of sight during a call, and leaves the caller's logging as it was."""
+"""Sets up other libraries for the length of a call, with their start-up notes out of sight."""
 
 import contextlib
 import functools
 import logging
 import os
 from collections.abc import Iterator
+
+from t0x.runtime.simulation import thread_settings
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"  # Of TensorFlow and XLA. 0 shows everything, and 2 only errors.
 # Each is read once, when its library is first imported or used.
@@ -20,10 +22,11 @@ _LOGGERS = ("absl", "tensorflow")
 def quietly() -> Iterator[None]:
     """Also a decorator. Errors still show, and with `TF_CPP_MIN_LOG_LEVEL=0` everything does."""
     with contextlib.ExitStack() as undo:
-        undo.enter_context(restored(*_DEFAULTS))
+        defaults = _DEFAULTS | thread_settings()
+        undo.enter_context(restored(*defaults))
         if os.environ.get(_LOG_LEVEL) == "1":  # JAX's own default, which it writes when it is imported.
             del os.environ[_LOG_LEVEL]
-        os.environ.update({name: value for name, value in _DEFAULTS.items() if name not in os.environ})
+        os.environ.update({name: value for name, value in defaults.items() if name not in os.environ})
         if os.environ[_LOG_LEVEL] != "0":
             is_shown = functools.partial(_is_shown)  # Its own object, so that the end of an inner call leaves it on.
             for logger in map(logging.getLogger, _LOGGERS):

@@ -8,6 +8,4 @@ class Accuracy(Metric):
     """The share of predictions that are one of their row's gold answers, to the letter, with any partial credit."""
 
     def score(self, prediction: Prediction) -> Value:
-        return (
-            prediction.credit
-        )  # 1 if the winning choice is a gold answer, and else 0 or the dataset's partial credit.
+        return prediction.credit  # 1 if the winning choice is a gold answer, else 0 or any partial credit.

@@ -1,0 +1,107 @@
+"""Joining hosts and arranging chips, against stand-ins for launchers and TPUs. Nothing here opens a connection."""
+
+import dataclasses
+import importlib.util
+import os
+
+import jax
+import pytest
+import requests
+from jax._src import clusters
+
+from t0x.runtime import hosts, mesh
+from t0x.runtime.hardware import peak_flops
+from t0x.runtime.quiet import quietly
+
+SLURM = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "n[1-2]", "SLURM_PROCID": "1", "SLURM_STEP_NUM_NODES": "2"}
+
+
+@pytest.fixture
+def joined(monkeypatch):
+    """Joins under these variables, and returns the keywords of each call to JAX."""
+
+    def joined(variables, has_tpu=False, error=None):
+        def initialize(*_, **keywords):
+            calls.append(keywords)
+            if error:
+                raise error
+
+        calls, find = [], importlib.util.find_spec
+        monkeypatch.setattr(os, "environ", variables)
+        monkeypatch.setattr(jax.distributed, "initialize", initialize)
+        monkeypatch.setattr(importlib.util, "find_spec", lambda name: has_tpu if name == "libtpu" else find(name))
+        hosts.join()
+        return calls
+
+    return joined
+
+
+@pytest.mark.parametrize(("tasks", "local", "gpus"), [("2", "0", []), ("16", "3", [3])], ids=["a node", "a GPU"])
+def test_a_slurm_task_is_held_to_one_gpu_only_if_it_shares_its_node(joined, tasks, local, gpus):
+    [call] = joined(SLURM | {"SLURM_NTASKS": tasks, "SLURM_STEP_NUM_TASKS": tasks, "SLURM_LOCALID": local})
+    detect = clusters.ClusterEnv.auto_detect_unset_distributed_params
+    assert detect(None, None, None, call["local_device_ids"], "slurm", 1)[-1] == gpus  # None named is all of them.
+
+
+@pytest.mark.parametrize(("on_node", "gpus"), [("1", []), ("8", None)])
+def test_so_is_an_mpi_task(joined, on_node, gpus):
+    [call] = joined({"OMPI_COMM_WORLD_SIZE": "16", "OMPI_COMM_WORLD_LOCAL_SIZE": on_node})
+    assert call["local_device_ids"] == gpus
+
+
+@pytest.mark.parametrize(
+    ("variables", "joins"),
+    [
+        ({"TPU_PROCESS_ADDRESSES": "local"}, False),
+        ({"TPU_WORKER_HOSTNAMES": "localhost"}, False),
+        ({"TPU_WORKER_HOSTNAMES": "one,two"}, True),
+        ({"TPU_WORKER_HOSTNAMES": "one", "MEGASCALE_NUM_SLICES": "2"}, True),
+        ({}, True),
+    ],
+)
+def test_a_tpu_host_that_is_listed_alone_joins_no_other(joined, variables, joins):
+    assert len(joined(variables, has_tpu=True)) == joins
+
+
+def test_a_tpu_host_with_no_metadata_server_goes_on_alone(joined):
+    assert len(joined({}, has_tpu=True, error=requests.ConnectionError())) == 1
+    assert not hosts.are_several()
+
+
+@dataclasses.dataclass(frozen=True)
+class Tpu:
+    id: int
+    slice_index: int
+    coords: tuple
+    process_index: int
+    core_on_chip: int = 0
+    platform: str = "tpu"
+    device_kind: str = "TPU v4"
+
+
+@pytest.mark.parametrize(
+    ("given", "shape", "slices_in_a_row"),
+    [(None, (2, 8, 1), 1), ({"data": 4, "fsdp": -1}, (4, 4, 1), 1), ({"fsdp": 8, "tensor": 2}, (1, 8, 2), 2)],
+)
+def test_tpu_slices_are_joined_along_the_axis_that_talks_least(monkeypatch, given, shape, slices_in_a_row):
+    monkeypatch.setattr(mesh, "Mesh", lambda devices, _: devices)
+    chips = [Tpu(n, n % 2, (n // 2 % 2, n // 4 % 2, n // 8), n % 2) for n in range(16)]
+    arranged = mesh.make_layout(given, devices=chips).mesh
+    assert (arranged.shape, set(arranged.flat)) == (shape, set(chips))
+    assert {len({chip.slice_index for chip in row.flat}) for row in arranged} == {slices_in_a_row}
+    assert all(len({chip.slice_index for chip in group}) == 1 for group in arranged.reshape(-1, shape[-1]))
+
+
+def test_a_chip_is_known_by_its_whole_name():
+    names = ("NVIDIA A100-SXM4-80GB", "NVIDIA RTX A1000", "NVIDIA H200", "NVIDIA GH200", "NVIDIA L40S", "NVIDIA L4")
+    assert list(map(peak_flops, names)) == [312e12, None, 989e12, None, 362e12, 121e12]
+
+
+@pytest.mark.parametrize(
+    "variables", [{"JAX_NUM_CPU_DEVICES": "4"}, {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}, {}]
+)
+def test_simulated_devices_get_spare_threads_for_the_length_of_a_call(monkeypatch, variables):
+    monkeypatch.setattr(os, "environ", dict(variables))
+    with quietly():
+        assert int(os.environ.get("PJRT_NPROC", 0)) == 64 * bool(variables)
+    assert os.environ == variables
