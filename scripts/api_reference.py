@@ -16,7 +16,7 @@ the docstrings.
 """
 SECTIONS = {
     "Jobs and their results": ("finetuning", "reports", "contamination", "checkpoints"),
-    "Evaluation and scoring": ("evaluation", "scoring"),
+    "Evaluation and scoring": ("evaluation", "inference", "scoring"),
     "Training": ("training",),
     "Models": ("models", "ops"),
 }

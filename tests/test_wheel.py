@@ -132,7 +132,7 @@ def test_a_model_that_cannot_be_fetched_says_what_to_do(installed, offline, tiny
     command = [installed / "t0x", "eval", "--model", HUB_MODEL, *COPA]
     [line] = subprocess.run(command, env=environment, capture_output=True, text=True).stderr.splitlines()
     assert f"its {absent} is not in the cache" in line
-    assert f"`hf download {HUB_MODEL} --local-dir FOLDER`" in line
+    assert f"`hf download {HUB_MODEL} --local-dir tiny`" in line  # The name can say that it is a T0.
 
 
 def test_templates_that_cannot_be_fetched_say_where_to_put_them(installed, offline, tmp_path):

@@ -57,6 +57,7 @@ class OutputLayer:
         """Scores by context and continuation. The batches have the trees in order."""
         if not (trees := self._trees):
             return {}
+        # A T5's context is the encoder's input. A decoder-only model's is the prefix.
         pairs = [(tree.context or prefix, continuation) for tree in trees for prefix, continuation in tree.paths]
         lengths = np.array([len(continuation) for _, continuation in pairs])
         offsets = itertools.accumulate(map(len, trees), initial=0)

@@ -152,7 +152,7 @@ class T5Encoding(Encoding):
     def pair(self, prompt: Prompt, answer: str, direction: Direction = "direct", shots: Shots = ()) -> Pair:
         if direction == "flipped":
             return self._flipped(prompt, answer)
-        context, continuation = as_text(prompt, answer, direction)
+        context, continuation = as_text(prompt, answer, direction)  # Directly: the prompt's input, and the answer.
         eos = self._input_eos or direction == "channel"
         inputs, cut_input = self._fit(self._joined(context, shots), self._lengths.inputs, eos)
         targets, cut_target = self._fit(self._escaped(continuation), self._lengths.targets, True)
