@@ -11,8 +11,11 @@ from tests.support import SAMPLE, tiny_model, write_huggingface
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 # These files start other processes, load real models or compile many programs. The rest take two minutes.
-SLOW = """adapters api checkpoint_series conventions decoding devices docs editor experiments flipped harness hosts infer
-interruptions notebooks own_parts references seqio seqio_evaluation sharding t5x t5x_files training_step wheel""".split()
+SLOW = {
+    "adapters", "api", "checkpoint_series", "conventions", "decoding", "devices", "docs", "editor", "experiments",
+    "flipped", "harness", "hosts", "infer", "interruptions", "notebooks", "own_parts", "references", "seqio",
+    "seqio_evaluation", "sharding", "t5x", "t5x_files", "training_step", "wheel",
+}  # fmt: skip
 
 
 def pytest_collection_modifyitems(items):

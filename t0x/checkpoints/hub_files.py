@@ -28,6 +28,7 @@ class ModelFiles:
     def __init__(self, name: str) -> None:
         self.name = name
         self._outage: str | None = None  # Why the Hub could not be reached, once that is known.
+        self._found: dict[str, Path | None] = {}  # On the Hub, where each question is a round trip.
 
     def find(self, filename: str) -> Path | None:
         """The file on this machine, downloaded if need be; None if the model has no such file."""
@@ -35,18 +36,20 @@ class ModelFiles:
             return path if (path := Path(self.name, filename)).is_file() else None
         if is_remote(self.name):
             return _downloaded(epath.Path(self.name, filename))
-        return self._from_hub(filename)
+        if filename not in self._found:
+            self._found[filename] = self._from_hub(filename)
+        return self._found[filename]
 
     def _from_hub(self, filename: str) -> Path | None:
         import huggingface_hub
         from huggingface_hub import errors
 
         try:
-            # Asking again would cost half a minute of retries if the Hub is out of reach. The answer is not stale,
+            # Asking again costs a round trip, or half a minute if the Hub is out of reach. The answer is not stale,
             # since fetching the configuration has brought the cache to the latest revision.
             known = huggingface_hub.try_to_load_from_cache(self.name, filename)
-            if filename != _CONFIG and known is huggingface_hub._CACHED_NO_EXIST:
-                return None
+            if filename != _CONFIG and known is not None:
+                return Path(known) if isinstance(known, str) else None
             return Path(huggingface_hub.hf_hub_download(self.name, filename, local_files_only=bool(self._outage)))
         except errors.LocalEntryNotFoundError as error:
             status = getattr(getattr(error.__cause__, "response", None), "status_code", None)

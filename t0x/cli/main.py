@@ -1,7 +1,9 @@
 """The `t0x` command."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import logging
 import os
 import re
@@ -14,6 +16,8 @@ from t0x.cli.flags import Parser
 from t0x.errors import T0xError, unknown_name
 from t0x.runtime.allocator import keep_freed_memory
 from t0x.runtime.quiet import quietly, restored
+
+_YOUNG_COLLECTIONS_PER_FULL = 200
 
 
 def parse(given: Sequence[str]) -> argparse.Namespace:
@@ -38,6 +42,9 @@ def parse(given: Sequence[str]) -> argparse.Namespace:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     keep_freed_memory()
+    # Python would walk every object of every library, several times as they load and again as it exits.
+    gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_PER_FULL)
+    atexit.register(gc.freeze)
     try:
         flags = parse(sys.argv[1:] if arguments is None else arguments)
         with quietly(), _own_messages(), _no_bars_in_files():
