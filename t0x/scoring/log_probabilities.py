@@ -20,7 +20,7 @@ def score_tokens(
     tokens: Int[Ids, "rows queries"],
 ) -> tuple[Float[Array, "rows queries"], Bool[Array, "rows queries"]]:
     """The log-probability of each token at its position, and whether none is higher."""
-    logits = network.run("logits", params, states.reshape(-1, states.shape[-1]))
+    logits = network.run("logits", params, states.reshape(-1, states.shape[-1]))  # Over the vocabulary.
     highest = jax.lax.stop_gradient(logits.max(axis=-1))
     log_total = jnp.log(jnp.exp(logits - highest[:, None]).sum(axis=-1))
 
