@@ -12,7 +12,7 @@ from tabulate import tabulate
 
 from benchmarks import process
 from benchmarks.cases import CASES
-from benchmarks.contestants import CONTESTANTS
+from benchmarks.contestants import CONTESTANTS, TRAINERS
 
 _HEADERS = ["case", "size", "", "per second", "range", "t0x's lead", "of limit", "compile (s)", "GB", "against t0x"]
 
@@ -24,7 +24,7 @@ def main():
     source.add_argument("--random", metavar="SIZE", help="such as xl: random weights and tokens, with no network")
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16"])
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
-    parser.add_argument("--peers", nargs="*", choices=CONTESTANTS, default=list(CONTESTANTS), metavar="PEER")
+    parser.add_argument("--peers", nargs="*", choices=TRAINERS, default=list(TRAINERS), metavar="PEER")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--limit", type=int, help="rows of each task, in place of each case's own")
     flags = parser.parse_args()
@@ -96,8 +96,9 @@ class _Field:
     def enter(self, name, case):
         if name not in self.processes:
             own = self.processes[name] = self.stack.enter_context(process.new_process())
+            known = TRAINERS if case.job == "train" else CONTESTANTS
             try:
-                own.submit(process.enter, CONTESTANTS[name], case.model, self.flags.dtype).result()
+                own.submit(process.enter, known[name], case.model, self.flags.dtype).result()
             except (ImportError, ValueError) as error:  # It is not installed, or lacks the dtype.
                 print(f"Left out: {name}: {error}", flush=True)
                 self.processes[name] = None

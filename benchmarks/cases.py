@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from benchmarks.training_cases import TRAINING_CASES
+
 SMALL, BASE, LARGE = (f"google/flan-t5-{size}" for size in ("small", "base", "large"))
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -10,8 +12,6 @@ _GENERATING = (*_PYTORCH, "CTranslate2")
 _SUITE = {"tasks": "t0_eval_score_eval"}
 _ARC = {"tasks": "ai2_arc/ARC-Easy", "cloze": True}
 _GENERATE = {"method": "generate", "input_eos": True, "task_feature_lengths": {"targets": 32}}
-_TRAIN = {"gin": "experiments/t0_small.gin"}
-_FLIPPED = _TRAIN | {"mixture_or_task_name": "flipped_train", "task_feature_lengths": {"inputs": 512, "targets": 128}}
 
 
 class Case(NamedTuple):
@@ -68,8 +68,6 @@ CASES = {
         _GENERATING,
         "openai-community/gpt2",  # The other decoder ends most answers at once.
     ),
-    "training": Case(_TRAIN | {"train_steps": 3}, (*_PYTORCH, "T5X")),
-    "flipped_training": Case(_FLIPPED | {"train_steps": 2}, (*_PYTORCH, "T5X")),
-    "flipped_unpacked": Case(_FLIPPED | {"train_steps": 1, "pack": False, "batch_size": 48}, _PYTORCH),
     "10000_rows": Case({"tasks": "rotten_tomatoes", "split": "train", "limit": 1000}),
+    **{name: Case(*fields) for name, fields in TRAINING_CASES.items()},
 }

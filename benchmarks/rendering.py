@@ -7,7 +7,7 @@ import tempfile
 import time
 
 from benchmarks.cases import CASES
-from benchmarks.workloads import link_training_data, training_settings
+from benchmarks.training_workloads import link_training_data, training_settings
 from t0x.checkpoints.loading import read_model
 from t0x.tasks.splits import Source
 from t0x.training.pipeline.feed import open_feed

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 from benchmarks.cases import CASES, Work
-from benchmarks.workloads import scoring_work, training_settings, training_work
+from benchmarks.training_workloads import training_settings, training_work
+from benchmarks.workloads import scoring_work
 from t0x.checkpoints.export import write_huggingface
 from t0x.models.families.t5 import T5
 from t0x.models.model import Model

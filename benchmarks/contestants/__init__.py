@@ -16,3 +16,9 @@ CONTESTANTS = {
     "CTranslate2": "ctranslate.CTranslate2",
     "T5X": "t5x_model.T5X",
 }
+
+# In training, these take the place of those above.
+TRAINERS = CONTESTANTS | {
+    "t0x": "ours_training.T0x",
+    "PyTorch": "pytorch_training.Tuned",
+}

@@ -12,8 +12,6 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Other sizes were no faster, on two cores or on an H100.
 SCORING_TOKENS = {"cpu": 1024, "cuda": 8192}[DEVICE]
 GENERATING_ROWS, GENERATING_TOKENS = {"cpu": 256, "cuda": 512}[DEVICE], 65_536
-TRAINING_ROWS, TRAINING_TOKENS = {"cpu": (8, 2048), "cuda": (128, 4096)}[DEVICE]  # Twice that overflows 80 GB for XL.
-BATCHES_PER_UPDATE = {"cpu": 4, "cuda": 56}[DEVICE]  # About as many tokens as in a step of t0x's.
 
 
 def load(name, dtype):
@@ -61,7 +59,7 @@ class Tuned:
     """Batches sorted by length, one encoder pass for each input, and one decoder step for all of MCP's letters."""
 
     def __init__(self, name, dtype):
-        self.name, self.dtype, self.model, self.optimizer = name, getattr(torch, dtype), None, None
+        self.name, self.dtype, self.model = name, getattr(torch, dtype), None
 
     @property
     def peak_device_bytes(self):
@@ -128,27 +126,6 @@ class Tuned:
             for start, own in zip(batch, in_groups(rows.tolist(), samples), strict=True):
                 outputs[start] = [tuple(row[: min(start[1], [*row, eos].index(eos) + 1)]) for row in own]
         return [row for start in starts for row in outputs[start]]
-
-    def train(self, examples, macros):
-        model = self.loaded(torch.float32).train()
-        self.optimizer = self.optimizer or transformers.Adafactor(model.parameters(), lr=1e-3, relative_step=False)
-        pairs = [(*pair, is_wrong) for x in examples for is_wrong, pair in enumerate((x[:2], x[2:4])) if pair[1]]
-        for group in in_groups(list(by_length(pairs, TRAINING_ROWS, TRAINING_TOKENS, 128)), BATCHES_PER_UPDATE):
-            for inputs, targets, is_wrong in (zip(*batch, strict=True) for batch in group):
-                inputs, labels = padded(inputs), padded(targets, -100)
-                read = model.prepare_decoder_input_ids_from_labels(labels)
-                with torch.autocast(DEVICE, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-                    output = model(
-                        input_ids=inputs, attention_mask=inputs != 0, decoder_input_ids=read, use_cache=False
-                    )
-                losses = token_losses(output.logits, labels)
-                unlikely = -3 * torch.log(1.01 - torch.exp(-losses)) * (labels >= 0)
-                torch.where(torch.tensor(is_wrong, device=DEVICE)[:, None] > 0, unlikely, losses).sum().backward()
-            self.optimizer.step()
-            self.optimizer.zero_grad()
-        if DEVICE == "cuda":
-            torch.cuda.synchronize()
-        return sum(len(inputs) + len(targets) for inputs, targets, _ in pairs)
 
 
 class Compiled(Tuned):

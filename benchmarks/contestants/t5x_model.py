@@ -10,7 +10,7 @@ from t5x import adafactor, models
 from t5x.examples.t5 import network
 
 import t0x
-from benchmarks.workloads import training_settings
+from benchmarks.training_workloads import training_settings
 
 ROWS = {"score": 8, "train": 2}  # In a batch.
 SIZES = (
