@@ -59,6 +59,9 @@ class TaskResult(Measured):
     classes: int | None = None  # How many different choices are targets.
     headline_rows: int = 0  # How many rows the headline is over.
     not_finite: list[str] = field(default_factory=list)  # A SeqIO task's metrics that gave NaN or infinity.
+    # The template's text, for reports. SeqIO tasks have none, nor have results from before 0.4.0.
+    jinja: str | None = field(default=None, compare=False)
+    answer_choices: str | None = field(default=None, compare=False)
 
     @property
     def headline(self) -> float | None:

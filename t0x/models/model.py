@@ -36,7 +36,7 @@ class Model:
     params: Params = field(repr=False)
     vocabulary: AnyVocabulary | None = field(default=None, repr=False)
     step: int = 0
-    trained_on: tuple[str, ...] = ()  # The catalog datasets that t0x trained it on.
+    trained_on: tuple[str, ...] = ()  # The catalog datasets that it is known to have been trained on.
     optimizer_state: Params | None = field(default=None, repr=False)  # As stored. Read only to train on.
     conventions: Conventions = field(default=Conventions(), repr=False)
     layout: Layout = field(default=Layout(), repr=False)
