@@ -50,7 +50,7 @@ def analyze(body: nodes.Template, choices: nodes.Template) -> Analysis:
         if isinstance(assignment.target, nodes.Name)
         and sum(name.name == assignment.target.name for name in assignment.find_all(nodes.Name)) == 1
     }
-    fields = frozenset(_undeclared(body) | _undeclared(choices)) - own - {CHOICES}
+    fields = frozenset(undeclared(body) | undeclared(choices)) - own - {CHOICES}
     everything = [node for tree in (body, choices) for node in tree.find_all(nodes.Node)]
 
     def paths(expressions: Iterable[nodes.Node | None]) -> frozenset[FieldPath]:
@@ -101,7 +101,8 @@ class _NameFinder(meta.TrackingCodeGenerator):
         raise nodes.Impossible  # Or Jinja would work out each constant that is printed, whatever that costs.
 
 
-def _undeclared(tree: nodes.Template) -> set[str]:
+def undeclared(tree: nodes.Template) -> set[str]:
+    """The names that it reads and does not set. An unknown filter raises Jinja's syntax error."""
     finder = _NameFinder(ENVIRONMENT)
     finder.optimizer = None  # It would do the same.
     finder.visit(tree)

@@ -4,19 +4,21 @@ import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import jinja2
 from jinja2 import nodes
 
 from t0x.errors import T0xError
-from t0x.prompts.analysis import CHOICES, SEPARATOR, Analysis, analyze
+from t0x.prompts.analysis import CHOICES, SEPARATOR, Analysis, analyze, undeclared
 from t0x.prompts.limits import MAX_CHARACTERS, MAX_SOURCE_CHARACTERS, compile_metered
 from t0x.prompts.sandbox import ENVIRONMENT, STATE_KEY, RenderState
+from t0x.prompts.syntax_errors import explain
 from t0x.prompts.text import ESCAPE, Controls, Text, strings_in
 
 Row = Mapping[str, Any]
 T = TypeVar("T")
+Key = Literal["jinja", "answer_choices"]  # A template's two texts, as its file names them.
 
 # Stands in for a separator inside a field. multi_news's templates split on this very string.
 _ESCAPED_SEPARATOR = "3ed2dface8203c4c9dfb1a5dc58e41e0"
@@ -25,6 +27,18 @@ _DISGUISE = "\ue000"  # A character for private use, which starts no control tok
 
 class RenderError(T0xError):
     """A template failed on one row. The message is the cause, and whoever catches it says where."""
+
+
+class TemplateError(T0xError):
+    """A mistake in one of a template's texts, whatever the row. The editor shows `cause` beside that text's box."""
+
+    def __init__(self, template: "Template", key: Key, cause: str, line: int | None = None) -> None:
+        super().__init__(template, key, cause, line)  # So that it can be pickled.
+        self.template, self.key, self.cause, self.line = template, key, cause, line
+
+    def __str__(self) -> str:
+        place = f"line {self.line} of `{self.key}`" if self.line else f"`{self.key}`"
+        return f"In {place} of the {self.template}: {self.cause}"
 
 
 @dataclass(frozen=True)
@@ -133,9 +147,21 @@ class Template:
         try:
             return parse()
         except jinja2.TemplateSyntaxError as error:
-            raise T0xError(f"The {self} is not valid Jinja at line {error.lineno}: {error.message}") from error
+            raise self._explained(error) from error
         except (RecursionError, SyntaxError, MemoryError, ValueError) as error:  # Limits of Python's own compiler.
             raise T0xError(f"The {self} is nested too deeply, or has too long a number.") from error
+
+    def _explained(self, error: jinja2.TemplateSyntaxError) -> TemplateError:
+        """Jinja does not say which of the two texts its error is in, so the choices are read again alone."""
+        key: Key = "jinja"
+        try:
+            undeclared(ENVIRONMENT.parse(self.answer_choices or ""))
+        except jinja2.TemplateSyntaxError as in_choices:
+            key, error = "answer_choices", in_choices
+        except (RecursionError, ValueError):
+            pass  # That is reported once the other text is mended.
+        line, cause = explain(getattr(self, key), error)
+        return TemplateError(self, key, cause, line)
 
 
 class _Choices(list[str]):
