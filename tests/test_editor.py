@@ -109,7 +109,7 @@ def page(browser, workspace):
 
 def test_a_template_is_written_previewed_tried_saved_and_evaluated(page, run, tmp_path, monkeypatch):
     page.fill("#jinja", "Review: {{ oops")
-    expect(page.locator("#faults")).to_contain_text("not valid Jinja at line 1")
+    expect(page.locator("#faults")).to_contain_text("is not closed")
     page.fill("#jinja", "Review: ")
     page.locator("#fields button", has_text="review_text").click()
     page.keyboard.insert_text(" Good or bad? ||| {{ answer_choices[label] }}")
@@ -179,9 +179,9 @@ def test_the_checks_are_those_of_the_command(post, data, model_folder):
 @pytest.mark.parametrize(
     ("changes", "view", "cause"),
     [
-        ({"jinja": "{{ reviw_text }} ||| x"}, "direct", "Did you mean 'Review Text'?"),
+        ({"jinja": "{{ reviw_text }} ||| x"}, "direct", "Did you mean 'review_text'?"),
         ({"jinja": "{{ review_text }}"}, "direct", "needs |||"),
-        ({"jinja": "{{ review_text | shout }} ||| x"}, "direct", "No filter named 'shout'"),
+        ({"jinja": "{{ review_text | shout }} ||| x"}, "direct", "no filter named 'shout'"),
         ({"jinja": "{{ review_text }} ||| {{ answer_choices[label] }}"}, "flipped", "no instruction text"),
         ({"choices_in_prompt": True}, "lettered", "lists its choices itself"),
         ({"answer_choices": ""}, "lettered", "needs answer choices"),
@@ -213,7 +213,7 @@ def test_the_model_is_loaded_once_and_only_when_tried(post, tiny_t5, monkeypatch
     loads = []
     monkeypatch.setattr(editor_model, "read_model", lambda name, *_: loads.append(name) or tiny_t5)
     post("/preview")
-    assert "out of range" in post("/try", edited(answer_choices="bad"))["error"]
+    assert "only one choice" in post("/try", edited(answer_choices="bad"))["error"]
     assert not loads
     assert [post("/try", view=view)["scored"] for view in ("flipped", "lettered")] == [7, 7]
     assert len(loads) == 1
@@ -279,7 +279,7 @@ def test_a_refused_save_changes_nothing(file):
         (DRAFT, opened, "was changed"),
         (DRAFT, Opened("gone", ""), "renamed or removed"),
         (edited(name=" "), None, "Give the template a name"),
-        (edited(name="new", jinja="{% if %} |||"), None, "not valid Jinja"),
+        (edited(name="new", jinja="{% if %} |||"), None, "is incomplete"),
         (edited(name="new", reference="x" * (2 << 20)), None, "larger than 2 MiB"),
     ]:
         with pytest.raises(T0xError, match=cause):

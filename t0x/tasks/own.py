@@ -12,16 +12,16 @@ from typing import Any
 
 from etils import epath
 
-from t0x.errors import T0xError, unknown_name
+from t0x.errors import T0xError, near_matches, unknown_name
+from t0x.prompts.names import plain_name
 from t0x.prompts.p3 import p3
 from t0x.prompts.template import Template
 from t0x.prompts.yaml_file import MAX_FILE_BYTES, parse_templates, templates_from
-from t0x.runtime.paths import absolute
+from t0x.runtime.paths import absolute, is_remote
 from t0x.sources.hub import read_hub
 from t0x.sources.memory import read_in_memory
 from t0x.sources.rows import MissingDataError, Rows
 from t0x.sources.shards import find_files, locations_in, read_files, splits_in
-from t0x.sources.tables import plain_name
 from t0x.tasks.bigbench import TASK_FILES
 from t0x.tasks.catalog import CATALOG, Dataset, Role, bigbench_dataset, find_dataset
 from t0x.tasks.labels import Reading
@@ -139,14 +139,37 @@ def _is_meant_as_file(name: str) -> bool:
 
 
 def _read_templates(given: Any, dataset: str) -> tuple[Template, ...]:
+    if isinstance(given, str) and (one := _one_of_a_file(given, dataset)):
+        return (one,)
     if not isinstance(given, str | os.PathLike) or "{" in os.fspath(given):
         return tuple(templates_from([given] if isinstance(given, str) else given, dataset, "`templates`"))
     if (path := epath.Path(given).expanduser()).is_file():
-        with path.open("rb") as file:
-            return tuple(parse_templates(file.read(MAX_FILE_BYTES + 1), dataset, str(path)))
+        return _read_template_file(path, dataset)
     if path.suffix.lower() in (".yaml", ".yml") or not (given in CATALOG or given in p3().datasets):
         raise T0xError(f"The template file {given} does not exist.")
     return tuple(dataclasses.replace(template, dataset=dataset) for template in p3().templates(str(given)))
+
+
+def _read_template_file(path: epath.Path, dataset: str) -> tuple[Template, ...]:
+    with path.open("rb") as file:
+        return tuple(parse_templates(file.read(MAX_FILE_BYTES + 1), dataset, str(path)))
+
+
+def _one_of_a_file(given: str, dataset: str) -> Template | None:
+    """For `FILE:NAME`. Either part may hold colons too, so each colon is tried."""
+    for colon in re.finditer(":(?!//)", given):
+        file, name = given[: colon.start()], given[colon.end() :]
+        if "{" not in file and _is_file(file):
+            by_name = {one.name: one for one in _read_template_file(epath.Path(file).expanduser(), dataset)}
+            if name not in by_name:
+                raise T0xError(f"{file} has no template named {name!r}.{near_matches(name, by_name)}")
+            return by_name[name]
+    return None
+
+
+def _is_file(text: str) -> bool:
+    """`text` may be the start of a template, which can be too long for a path."""
+    return epath.Path(text).is_file() if is_remote(text) else os.path.isfile(os.path.expanduser(text))
 
 
 def _field_names(fields: Collection[str], dataset: str, columns: Sequence[Any]) -> list[str]:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from t0x.errors import T0xError, near_matches
+from t0x.errors import T0xError
 from t0x.prompts.cells import Cell, as_number, as_truth
+from t0x.prompts.checks import check_choices, check_fields, check_parts
 from t0x.prompts.fields import FieldPath, value_at, with_value
 from t0x.prompts.literals import as_container, is_bracketed
 from t0x.prompts.template import Prompt, RenderError, Row, Template
@@ -19,7 +20,6 @@ from t0x.tasks.shortening import cut
 from t0x.tasks.task import Task
 
 _SAMPLE = 1000  # Rows from which the fields and the kind of label are learnt.
-_IN_SINGLE_BRACES = re.compile(r"(?<!\{)\{\s*(\w+)\s*\}")
 _ITEM_SEPARATOR = re.compile(r"[,;|\n]")
 _YES_NO = {"yes": 1, "no": 0}
 
@@ -36,7 +36,7 @@ class OwnTask(Task):
     def for_rows(self, rows: Rows, with_target: bool = True) -> "OwnTask":
         if not rows.count:
             raise T0xError(f"{self.dataset.name} has no rows.")
-        self._check_fields(rows, with_target)
+        self._check_template(rows, with_target)
         if not with_target:
             return self
         columns = (path[0] for path in self._printed_in_target if rows.is_table and len(path) == 1)
@@ -114,29 +114,26 @@ class OwnTask(Task):
         flags = {path for path in analysis.computed if not analysis.is_printed(path)}
         return [(path, path in flags, path in (flags & analysis.conditions) - labels) for path in analysis.computed]
 
-    def _check_fields(self, rows: Rows, with_target: bool) -> None:
+    def _check_template(self, rows: Rows, with_target: bool) -> None:
         analysis, seen = self.template.analysis, set[str]()
         needed = analysis.fields if with_target else analysis.fields & analysis.before_target
         for index in rows.spread(_SAMPLE):
             if needed <= (seen := seen | rows.read(index).keys()):
                 break
-        name, listing = f"The template {self.template.name!r}", f"The fields are {', '.join(sorted(seen))}."
-        for lacked in sorted(needed - seen):
-            raise T0xError(
-                f"{name} reads {lacked!r}, which {rows.where(0)} lacks, as do the others."
-                f"{near_matches(lacked, seen)} {listing}"
-            )
-        if self.template.from_p3:
-            return
-        unread = [x for x in _IN_SINGLE_BRACES.findall(analysis.literal_text) if x in seen - analysis.fields]
-        advice = f"A field needs double braces, as in {{{{ {next(iter(unread), min(seen, default='text'))} }}}}."
-        if not analysis.fields & analysis.before_target:
-            raise T0xError(
-                f"{name} reads no field for its input, so {rows.where(0)} and all the others get the same one. "
-                f"{advice} {listing}"
-            )
-        if unread:
-            raise T0xError(f"{name} has {{{unread[0]}}}, which does not read that field of {rows.where(0)}. {advice}")
+        check_fields(self.template, needed, seen, rows.where(0))
+        check_parts(self.template, with_target)
+        if self.template.answer_choices:
+            check_choices(self.template, (choices for _, _, choices in self._sample(rows)))
+
+    def _sample(self, rows: Rows) -> Iterator[tuple[str, Row, tuple[str, ...]]]:
+        """Each row's place, values and choices."""
+        for index in rows.spread(_SAMPLE):
+            try:
+                values = self._with_cells(self.parsed(rows.read(index)))
+                choices = self._rendered.render_choices(values, index)
+            except RenderError:  # It is reported when its turn comes.
+                continue
+            yield rows.where(index), values, choices
 
     def _with_cells(self, values: Row) -> Row:
         """Text that the template computes with, as the number or the truth that it spells."""
@@ -181,19 +178,10 @@ class OwnTask(Task):
         return with_references(dataclasses.replace(prompt, target=next(iter(answers), "")), answers)
 
     def _is_text(self, label: Label, rows: Rows) -> bool:
-        def sample() -> Iterator[tuple[str, Row, tuple[str, ...]]]:
-            for index in rows.spread(_SAMPLE):
-                try:
-                    values = self._with_cells(self.parsed(rows.read(index)))
-                    choices = self._rendered.render_choices(values, index)
-                except RenderError:  # It is reported when its turn comes.
-                    continue
-                yield rows.where(index), values, choices
-
         if self.labels != "text":
-            return self.labels is None and label.is_text_in(sample(), self.template)
+            return self.labels is None and label.is_text_in(self._sample(rows), self.template)
         # Booleans stay indices of choices such as "bad" and "good", which say neither yes nor no.
-        values = ((value_at(row, label.path), choices) for _, row, choices in sample())
+        values = ((value_at(row, label.path), choices) for _, row, choices in self._sample(rows))
         return not all(as_truth(x) is not None and find_choice(x, label.options or own) is None for x, own in values)
 
 
