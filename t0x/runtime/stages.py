@@ -19,18 +19,19 @@ Call = Callable[..., Any]  # `Programs.call`, or `Programs.prepare` with its poo
 
 def stage(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     """`function`, jitted with a static first argument, and marked as a program of its own under `in_stages`."""
-    return jax.jit(_named(_MARK + name, function), static_argnums=0)
+    return jax.jit(named_as(_MARK + name, function), static_argnums=0)
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     program: Any
     reads: list[Any]  # Variables of the trace, as are the next two.
     writes: list[Any]
     frees: list[Any]
+    piece: Any = None  # The part of the trace that the program runs.
 
 
-class _Schedule(NamedTuple):
-    steps: list[_Step]
+class Schedule(NamedTuple):
+    steps: list[Step]
     constants: dict[Any, Any]
     arguments: list[Any]
     results: list[Any]
@@ -48,20 +49,20 @@ class in_stages:
         leaves, structure = jax.tree.flatten(arguments)
         schedule = self._schedule(static, structure, tuple((x.shape, x.dtype) for x in leaves))
         values = schedule.constants | dict(zip(schedule.arguments, leaves, strict=True))
-        for program, reads, writes, frees in schedule.steps:
+        for program, reads, writes, frees, _ in schedule.steps:
             values.update(zip(writes, call(program, None, *map(values.__getitem__, reads)), strict=True))
             for variable in frees:
                 del values[variable]
         return schedule.structure.unflatten(map(values.__getitem__, schedule.results))
 
-    def _trace(self, static: Hashable, structure: Any, shapes: Sequence[Any]) -> _Schedule:
+    def _trace(self, static: Hashable, structure: Any, shapes: Sequence[Any]) -> Schedule:
         arguments = structure.unflatten(itertools.starmap(jax.ShapeDtypeStruct, shapes))
         traced, results = jax.make_jaxpr(self._function, static_argnums=0, return_shape=True)(static, *arguments)
         donated = len(jax.tree.leaves(arguments[-1])) * self._donate
         return _cut(traced, self._function.__name__, donated)._replace(structure=jax.tree.structure(results))
 
 
-def _cut(traced: Any, name: str, donated_arguments: int) -> _Schedule:
+def _cut(traced: Any, name: str, donated_arguments: int) -> Schedule:
     jaxpr = traced.jaxpr
     constants = dict(zip(jaxpr.constvars, traced.consts, strict=True))
     borrowed = {*constants, *jaxpr.invars[: len(jaxpr.invars) - donated_arguments]}
@@ -96,10 +97,10 @@ def _cut(traced: Any, name: str, donated_arguments: int) -> _Schedule:
                 piece = core.ClosedJaxpr(own, [constants[x] for x in fixed])
             frees = [x for x in dict.fromkeys(reads) if x not in needed]
             donatable = [x for x in frees if x not in borrowed and reads.count(x) == 1]
-            donated = tuple(1 + reads.index(x) for x in _matching(donatable, writes))
-            steps.append(_Step(_program(piece, own_name, donated), reads, writes, frees))
+            donated = tuple(1 + reads.index(x) for x in matching(donatable, writes))
+            steps.append(Step(_program(piece, own_name, donated), reads, writes, frees, piece))
             needed.update(reads)
-    return _Schedule(steps[::-1], constants, list(jaxpr.invars), results, None)
+    return Schedule(steps[::-1], constants, list(jaxpr.invars), results, None)
 
 
 def _is_stage(equation: Any) -> bool:
@@ -116,7 +117,7 @@ def _only_needed(backwards: Sequence[Any], needed: set[Any]) -> list[Any]:
     return kept[::-1]
 
 
-def _matching(inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+def matching(inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
     """The inputs whose memory an output can take over."""
     free, matched = [x.aval for x in outputs], []
     for x in inputs:
@@ -129,10 +130,10 @@ def _matching(inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
 @functools.lru_cache(2048)
 def _program(piece: Any, name: str, donated: tuple[int, ...]) -> Any:
     run = core.jaxpr_as_fun(piece)
-    return jax.jit(_named(name, lambda _, *values: run(*values)), static_argnums=0, donate_argnums=donated)
+    return jax.jit(named_as(name, lambda _, *values: run(*values)), static_argnums=0, donate_argnums=donated)
 
 
-def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def named_as(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     """A program has its function's name in a profile."""
 
     def named(*arguments: Any) -> Any:

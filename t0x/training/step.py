@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -126,6 +126,15 @@ def _start(recipe: UpdateRecipe, params: Params, state: Any) -> Any:
     return constrain_weights(recipe.network, jax.tree.map(jnp.array, state))  # Copied, as it may hold the weights.
 
 
+def _figures(objective: Objective, by_microbatch: list[Any], norm: Array, is_finite: Array) -> StepFigures:
+    losses, figures = zip(*jax.device_get(by_microbatch), strict=True)
+    sums = {name: [*map(math.fsum, zip(*(own[name] for own in figures), strict=True))] for name in figures[0]}
+    means = {name: total / count for name, (total, count) in sums.items() if count}
+    if type(objective) is not CrossEntropy:  # Its `loss` may leave out a term that it adds.
+        means["objective"] = math.fsum(losses)
+    return StepFigures({"loss": math.fsum(losses)} | means, float(norm), bool(is_finite))
+
+
 class Trainer:
     """Holds the state of a run, and advances it. Each step consumes the arrays of the state before."""
 
@@ -161,16 +170,16 @@ class Trainer:
         self._shapes |= by_shape.keys()
 
     def step(self, microbatches: Sequence[Microbatch], number: int, learning_rate: float) -> StepFigures:
+        return self.start(microbatches, number, learning_rate)()
+
+    def start(self, microbatches: Sequence[Microbatch], number: int, learning_rate: float) -> Callable[[], StepFigures]:
+        """Queues the step on the devices. The result waits for it, and gives its figures."""
         totals, by_thread = zip(*self._gradients(microbatches, np.uint32(number)), strict=True)
         self.state, norm, is_finite = self._programs.call(
             update, self._update, self.state, list(totals), np.float32(learning_rate)
         )
-        losses, figures = zip(*jax.device_get([one for own in by_thread for one in own]), strict=True)
-        sums = {name: [*map(math.fsum, zip(*(own[name] for own in figures), strict=True))] for name in figures[0]}
-        means = {name: total / count for name, (total, count) in sums.items() if count}
-        if type(self._gradient.objective.value) is not CrossEntropy:  # Its `loss` may leave out a term that it adds.
-            means["objective"] = math.fsum(losses)
-        return StepFigures({"loss": math.fsum(losses)} | means, float(norm), bool(is_finite))
+        by_microbatch = [one for own in by_thread for one in own]
+        return functools.partial(_figures, self._gradient.objective.value, by_microbatch, norm, is_finite)
 
     def _gradients(self, microbatches: Sequence[Microbatch], step: np.uint32) -> list[tuple[Params, list[Any]]]:
         params, call = self._for_step(), self._programs.call

@@ -36,11 +36,12 @@ def choose_strategy(model: Model, settings: TrainSettings) -> Strategy:
             raise T0xError("Fused attention cannot give a decoder-only model several choices after one input.")
         attention = "plain"
     trainable, frozen = split_trainable(model.shapes, settings)
+    held = _weight_bytes(model, dtype, settings) if layout.gpu_bytes else 0
 
     def fits(rows: int, rematerialize: bool = False) -> bool:
         if layout.gpu_bytes is None:
             return count_weights(model.shapes) <= _MOST_WEIGHTS_WITHOUT_REMATERIALIZING
-        needed = step_bytes(model, Compute(dtype, layout, attention, rematerialize), settings, rows)
+        needed = held + _activation_bytes(model, Compute(dtype, layout, attention, rematerialize), settings, rows)
         return needed <= _SAFE_SHARE * layout.gpu_bytes
 
     sizes = [microbatch_size(settings, layout, tokens) for tokens in _TOKENS[layout.platform]]
@@ -61,6 +62,10 @@ def choose_strategy(model: Model, settings: TrainSettings) -> Strategy:
 
 def step_bytes(model: Model, compute: Compute, settings: TrainSettings, rows: int) -> int:
     """About what a GPU holds: the weights, the optimizer's state, and what the gradient needs of each row."""
+    return _weight_bytes(model, compute.dtype, settings) + _activation_bytes(model, compute, settings, rows)
+
+
+def _activation_bytes(model: Model, compute: Compute, settings: TrainSettings, rows: int) -> int:
     inputs, targets = settings.task_feature_lengths.inputs, settings.task_feature_lengths.targets
     config, (encoder_layers, decoder_layers) = model.config, model.network().layer_counts
     layout, size = compute.layout, 2 if compute.dtype == "bfloat16" else 4
@@ -85,11 +90,15 @@ def step_bytes(model: Model, compute: Compute, settings: TrainSettings, rows: in
     else:
         row = sum(count * layer for count, _, layer in stacks)
     row += targets * config.vocab_size * (4 + size)
+    return row * rows // layout.replicas
+
+
+def _weight_bytes(model: Model, dtype: str, settings: TrainSettings) -> int:
+    layout, size = model.layout, 2 if dtype == "bfloat16" else 4
     shapes = split_trainable(model.shapes, settings)
     trainable, frozen = map(count_weights, shapes)
     state = jax.tree.leaves(jax.eval_shape(as_optimizer(settings.optimizer).init, shapes[0]))
     # The weights and their gradient are split, but each device gathers the cast weights and may keep them.
     held, parts = 8 * trainable + (0 if model.adapter and size < 4 else 4) * frozen, layout.parts("embed")
     held += sum(leaf.size * leaf.dtype.itemsize for leaf in state)
-    weights = held / parts + (trainable + frozen) * size * (size < 4 or parts > 1)
-    return int(weights + row * rows // layout.replicas)
+    return int(held / parts + (trainable + frozen) * size * (size < 4 or parts > 1))
