@@ -1,5 +1,6 @@
 """A catalog task's prompts as a SeqIO data source."""
 
+import dataclasses
 import functools
 import itertools
 import os
@@ -11,7 +12,9 @@ import tensorflow as tf
 
 from seqio_tasks.preprocessors import NEGATIVE, with_escapes
 from t0x.prompts.template import Prompt
+from t0x.tasks.conversations import Conversation
 from t0x.tasks.questions import Invalid, Question, ask
+from t0x.tasks.row_formats import for_training
 from t0x.tasks.splits import Source, TaskRows, require_tasks
 from t0x.tasks.task import Task, as_text
 from t0x.tokens.encoding import Encoding
@@ -61,6 +64,8 @@ class PromptSource(seqio.DataSource):
         self, split: str = "train", shuffle: bool = True, seed: int | None = None, shard_info: Any = None, **_: Any
     ) -> tf.data.Dataset:
         part = self._rows(split)
+        if split == "train":
+            part = dataclasses.replace(part, task=for_training(part.task))
         positions = (
             range(part.rows.count)[shard_info.index :: shard_info.num_shards] if shard_info else range(part.rows.count)
         )
@@ -83,6 +88,10 @@ class PromptSource(seqio.DataSource):
             at = epoch * part.rows.count + position
             if found := visit(part, at, seed, shuffle=shuffle, with_references=not (shuffle or self.task.variant)):
                 prompt = fitted(part, found, encoding)
+                if isinstance(prompt, Conversation):
+                    for text, answer in prompt.answers(lambda text, own: not encoding or encoding.fits(text, [own])):
+                        yield self._texts(Prompt(text, answer), answer.strip()) | {"references": []}
+                    continue
                 negative = self._texts(prompt, found.wrong_answer, NEGATIVE) if found.wrong_answer else {}
                 answers = {} if self.task.variant else {"references": list(map(str, prompt.references))}
                 yield self._texts(prompt, found.answer) | negative | answers

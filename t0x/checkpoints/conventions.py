@@ -16,6 +16,7 @@ from t0x.checkpoints.tokenizer_files import read_own_vocabulary, read_tokenizer_
 from t0x.errors import T0xError, first_line
 from t0x.models.model import Model
 from t0x.settings import Settings
+from t0x.tasks.conversations import plain_chat_template
 from t0x.tasks.task import Direction
 from t0x.tokens.conventions import Conventions
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
@@ -124,6 +125,12 @@ def write_conventions(model: Model, folder: Path, architecture: Mapping[str, Any
     side = {name: value for name, value in record.items() if name not in _IN_OWN_FILES}
     if conventions.chat_template and not conventions.is_chat:  # Other tools would apply it.
         side["chat_template"] = conventions.chat_template
+    if conventions.has_plain_turns and not conventions.is_chat and model.vocabulary is not None:
+        # Other tools then ask as t0x does in plain text.
+        side["chat_template"] = conventions.chat_template
+        *start, end = map(model.vocabulary.text_of, (*model.vocabulary.start, model.vocabulary.eos))
+        plain = plain_chat_template("".join(start), end)
+        conventions = dataclasses.replace(conventions, chat_template=plain, uses_chat_template=True)
     stops = set(conventions.stop_tokens)
     if model.vocabulary is not None:
         write_tokenizer(model.vocabulary, conventions, folder, is_t5=model.max_positions is None)

@@ -1,30 +1,41 @@
-"""Rows that are prompts already, and so need no template. Their text is never read as Jinja or as a separator."""
+"""Rows that are prompts already, and so need no template: FLAN's, Alpaca's, chat messages, and P3 as it is rendered."""
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from t0x.errors import T0xError
 from t0x.prompts.literals import as_container
 from t0x.prompts.template import Prompt, RenderError, Row, Template
-from t0x.prompts.text import Text, Turns, conversation
+from t0x.prompts.text import Text
 from t0x.sources.rows import Rows
 from t0x.sources.tables import plain_name
+from t0x.tasks.conversations import Conversation, as_question, read_turns
 from t0x.tasks.references import with_references
-from t0x.tasks.task import Task
+from t0x.tasks.task import NO_LABEL, Task
 
 LINE_FIELD = "inputs"  # What each line of a plain text file is.
-_CHOICES, _CONTEXT, _MESSAGES = "answer_choices", "input", "messages"
-# The field of the input, and that of the target. P3's come first, since its `inputs` are token ids.
-_TARGETS = {"inputs_pretokenized": "targets_pretokenized", "inputs": "targets", "instruction": "output", _MESSAGES: ""}
-FIELDS = frozenset({*_TARGETS, *filter(None, _TARGETS.values()), _CHOICES, _CONTEXT})
+_CHOICES, _SYSTEM = "answer_choices", "system"
+_CONTEXTS = ("input", "context")  # Of an instruction: Alpaca's, and Dolly's.
+# The field of the input, and those that may hold the target. A conversation holds its own. P3's come first, since its
+# `inputs` are token ids.
+_TARGETS: dict[str, tuple[str, ...]] = {
+    "inputs_pretokenized": ("targets_pretokenized",),
+    "messages": (),
+    "conversations": (),
+    "inputs": ("targets",),
+    "instruction": ("output", "response"),
+    "prompt": ("completion",),
+}
+_NOT_READ = ("tools", "history")  # They are part of the prompt, which would be another without them.
+FIELDS = frozenset(_TARGETS).union(*_TARGETS.values(), _CONTEXTS, _NOT_READ, [_CHOICES, _SYSTEM])
 
 
 @dataclass(frozen=True)
 class RowFormat:
     input_field: str
     has_choices: bool
+    in_training: bool = False  # Then a row with messages is a `Conversation`, up to its last answer.
 
     @classmethod
     def of(cls, rows: Rows, dataset: str) -> "RowFormat":
@@ -33,43 +44,79 @@ class RowFormat:
             raise T0xError(f"{dataset} has no rows.")
         row = {plain_name(str(name)): value for name, value in rows.read(0).items()}
         for name in (name for name in _TARGETS if name in row):
-            return cls(name, bool(row.get(_CHOICES)))
+            return cls(name, _is_given(row.get(_CHOICES)))
         raise T0xError(
-            "Your data needs templates: give --templates FILE.yaml (TEMPLATES in gin). Only rows with `inputs`, "
-            f"`instruction`, `messages` or `inputs_pretokenized` need none, and {rows.where(0)} has "
+            "Your data needs templates: give --templates FILE.yaml (TEMPLATES in gin). Only rows with one of the "
+            f"fields {', '.join(_TARGETS)} need none, and {rows.where(0)} has "
             f"{', '.join(map(str, rows.read(0))) or 'no field'}."
         )
 
     def template(self, dataset: str) -> Template:
         """It is never rendered. It tells the rest of t0x which fields are read, and whether there are choices."""
-        context = f"{{{{ {_CONTEXT} }}}}" * (self.input_field == "instruction")
-        jinja = f"{{{{ {self.input_field} }}}}{context}|||{{{{ {_TARGETS[self.input_field] or _MESSAGES} }}}}"
+        inputs = "".join(f"{{{{ {name} }}}}" for name in (self.input_field, *self._contexts))
+        jinja = f"{inputs}|||{{{{ {(*_TARGETS[self.input_field], self.input_field)[0]} }}}}"
         if self.has_choices:
             return Template(dataset, "as written", jinja, f"{{{{ {_CHOICES} }}}}")
         return Template(dataset, "as written", jinja, metrics=("Squad", "ROUGE"))
 
     def read(self, row: Row, with_target: bool) -> Prompt:
-        target_field = _TARGETS[self.input_field]
-        text, target = (self._input(row), row.get(target_field)) if target_field else _conversation(row)
-        text.fields = {name: row[name] for name in (self.input_field, _CONTEXT) if name in row}
-        if not text:
-            raise RenderError(f"its field {self.input_field!r} is empty")
         choices = tuple(_text(x, _CHOICES) for x in _items(row, _CHOICES)) if self.has_choices else None
+        system = _system(row) if self.holds_conversations or self.input_field == "instruction" else ""
+        if self.holds_conversations:
+            return self._conversation(_items(row, self.input_field), system, choices, with_target)
+        text = self._input(row, system)
         if not with_target:
             return Prompt(text, "", choices)
-        if "is_correct" in row and self.input_field == "inputs_pretokenized":
-            raise RenderError("P3's `_score_eval` rows have wrong targets too. Use the same task without that ending")
-        answers = [_text(x, target_field) for x in (target if isinstance(target, list) else [target]) if x is not None]
-        if not (answers := list(filter(None, answers))):
-            lack = f"it has no {target_field!r}" if target_field else "its last message is not an answer"
-            raise RenderError(f"{lack}. `t0x infer` and --unlabelled take rows that have no target")
+        answers = self._answers(row)
         return with_references(Prompt(text, answers[0], choices), answers)
 
-    def _input(self, row: Row) -> Text:
-        parts = [_text(row.get(self.input_field), self.input_field)]
-        if self.input_field == "instruction" and row.get(_CONTEXT) is not None:
-            parts.append(_text(row[_CONTEXT], _CONTEXT))
-        return Text("\n\n".join(filter(None, parts)))
+    @property
+    def holds_conversations(self) -> bool:
+        return not _TARGETS[self.input_field]
+
+    @property
+    def _contexts(self) -> tuple[str, ...]:
+        return _CONTEXTS if self.input_field == "instruction" else ()
+
+    def _input(self, row: Row, system: str) -> Text:
+        names = [self.input_field, *(name for name in self._contexts if row.get(name) is not None)]
+        fields = {name: _text(row.get(name), name) for name in names}
+        if not (question := "\n\n".join(filter(None, fields.values()))):
+            raise RenderError(f"its field {self.input_field!r} is empty")
+        text = as_question((("system", system), ("user", question))) if system else Text(question)
+        text.fields = fields
+        return text
+
+    def _answers(self, row: Row) -> list[str]:
+        if "is_correct" in row and self.input_field == "inputs_pretokenized":
+            raise RenderError("P3's `_score_eval` rows have wrong targets too. Use the same task without that ending")
+        names = _TARGETS[self.input_field]
+        name = next((name for name in names if row.get(name) is not None), names[0])
+        given = row[name] if isinstance(row.get(name), list) else [row.get(name)]
+        answers = [text for answer in given if answer is not None and (text := _text(answer, name))]
+        if not answers or (answers == [NO_LABEL] and not self.in_training):  # T0 did train on those.
+            raise _no_target(f"it has no {name!r}" if row.get(name) is None else f"its {name!r} is {row[name]!r}")
+        return answers
+
+    def _conversation(
+        self, messages: list[Any], system: str, choices: tuple[str, ...] | None, with_target: bool
+    ) -> Prompt:
+        turns, learnt = read_turns(messages, system)
+        if self.in_training:
+            if not learnt:
+                raise RenderError("its messages have no answer of the assistant's to learn")
+            if not all(turns[place][1].strip() for place in learnt):
+                raise RenderError("one of the assistant's answers is empty")
+            asked, answer = turns[: learnt[-1]], turns[learnt[-1]][1]
+            if not any(content.strip() for _, content in turns[: learnt[0]]):
+                raise RenderError("its messages before the first answer are empty")
+            return Conversation(as_question(asked), answer.strip(), turns=turns, learnt=frozenset(learnt))
+        asked, answer = (turns[:-1], turns[-1][1].strip()) if turns[-1][0] == "assistant" else (turns, "")
+        if not asked or asked[-1][0] in ("assistant", "system") or not asked[-1][1].strip():
+            raise RenderError("its messages must end with a user's turn, or with the assistant's answer to one")
+        if with_target and not answer:
+            raise _no_target("its last message is not an answer")
+        return Prompt(as_question(asked), answer * with_target, choices)
 
 
 @dataclass(frozen=True)
@@ -88,6 +135,31 @@ class WrittenTask(Task):
         return self.row_format.read(row, with_target)
 
 
+def for_training(task: Task) -> Task:
+    """The task for an objective that learns targets alone. It needs no row's choices, and takes all its answers."""
+    if not isinstance(task, WrittenTask) or task.variant:
+        return task
+    row_format = dataclasses.replace(task.row_format, has_choices=False, in_training=True)
+    return dataclasses.replace(
+        task, template=dataclasses.replace(task.template, answer_choices=None), row_format=row_format
+    )
+
+
+def _system(row: Row) -> str:
+    for name in (name for name in _NOT_READ if _is_given(row.get(name))):
+        raise RenderError(f"t0x does not read its field {name!r}. Write that into its text, or remove it")
+    return "" if row.get(_SYSTEM) is None else _text(row[_SYSTEM], _SYSTEM)
+
+
+def _no_target(lack: str) -> RenderError:
+    return RenderError(f"{lack}. `t0x infer` and --unlabelled take rows that have no target")
+
+
+def _is_given(value: Any) -> bool:
+    """A table's cell may spell an empty list, or be NaN."""
+    return isinstance(value, str | list | dict) and bool(value) and value != "[]"
+
+
 def _text(value: Any, field: str) -> str:
     """Stripped, as a template strips what it renders."""
     if value is None:
@@ -103,25 +175,3 @@ def _items(row: Row, field: str) -> list[Any]:
     if not isinstance(items := as_container(value) if isinstance(value, str) else value, list) or not items:
         raise RenderError(f"its field {field!r} must be a list with some items, not {str(value)[:80]!r}")
     return items
-
-
-def _conversation(row: Row) -> tuple[Text, str | None]:
-    """The assistant's turn is the target, if it is the last."""
-    turns = tuple(map(_turn, _items(row, _MESSAGES)))
-    asked, target = (turns[:-1], turns[-1][1]) if turns[-1][0] == "assistant" else (turns, None)
-    if not asked or asked[-1][0] in ("assistant", "system") or not asked[-1][1]:
-        raise RenderError("its messages must end with a user's turn, or with the assistant's answer to one")
-    return conversation(_as_plain_text(asked), asked), target
-
-
-def _turn(message: Any) -> tuple[str, str]:
-    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str) or message.get("tool_calls"):
-        raise RenderError(f"each of its messages must have a `role` and text for `content`, unlike {str(message)[:80]}")
-    return message["role"], _text(message.get("content"), "content")
-
-
-def _as_plain_text(turns: Turns) -> str:
-    """For a model with no chat template. One question needs no speakers' names."""
-    if all(role == "system" for role, _ in turns[:-1]):
-        return "\n\n".join(content for _, content in turns if content)
-    return "\n".join([*(f"{role.capitalize()}: {content}" for role, content in turns), "Assistant:"])

@@ -6,9 +6,10 @@ from typing import Any
 
 from t0x.errors import T0xError
 from t0x.prompts.letters import split_off_options
-from t0x.prompts.text import ESCAPE, Controls, Turns, escaped
+from t0x.prompts.text import ESCAPE, Controls, Text, Turns, escaped, unescaped
+from t0x.tasks.conversations import latest
 from t0x.tokens.chat import PLACEHOLDER, ChatTemplate
-from t0x.tokens.encoding import CausalEncoding, Context, Shots
+from t0x.tokens.encoding import CausalEncoding, Context, Pair, Shots
 from t0x.tokens.vocabulary import Tokens
 
 
@@ -37,6 +38,21 @@ class ChatEncoding(CausalEncoding):
 
     def as_seen(self, choice: str) -> Tokens:
         return self.answer_tokens("?", choice)[: self._lengths.targets]
+
+    def turn_pair(self, question: str, answer: str) -> Pair:
+        if not (context := self._context(question, ())).turns:
+            return super().turn_pair(question, answer)
+        return self._pair(context, self._as_written(context, answer), ends=True)
+
+    def _as_written(self, context: Context, answer: str) -> str:
+        """A conversation's answer as the template writes it, which may trim it or put something before it."""
+        whole = self._render((*context.turns, ("assistant", self._escaped(answer))), False)
+        if not (whole.startswith(context.text) and whole.endswith(self._template.after_answer)):
+            return answer.strip()
+        written = whole[len(context.text) :].removesuffix(self._template.after_answer)
+        text = Text(unescaped(written))
+        text.escape = lambda _: written
+        return text
 
     def _find_end_of_turn(self) -> Tokens:
         """Up to the first control token after an answer, which is as far as a model generates."""
@@ -98,9 +114,8 @@ class ChatEncoding(CausalEncoding):
         """Drops the earliest exchanges, and then the start of the question. The template's own tokens stay."""
         if not context.is_chat:
             return super()._cut(context, tokens, room)
-        first = sum(role == "system" for role, _ in context.turns[:1])
-        while len(tokens) > room and len(context.turns) > first + 2:
-            context = self._of_turns(context.turns[:first] + context.turns[first + 2 :])
+        if context.turns:
+            context = self._of_turns(latest(context.turns, lambda own: len(self._inputs(self._of_turns(own))) <= room))
             tokens = self._inputs(context)
         if len(tokens) <= room:
             return tokens

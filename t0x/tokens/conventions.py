@@ -27,6 +27,7 @@ class Conventions:
     chat_date: datetime.date | None = None  # For a template that prints today's: the day on which tuning began.
     stop_tokens: tuple[int, ...] = ()  # These end an answer, as do EOS and a chat template's end of turn.
     ends_answers: bool = False  # Whether a decoder was tuned to stop. If not, its answer to plain text is one line.
+    has_plain_turns: bool = False  # Whether a decoder was tuned on conversations with no chat template.
     # What `transformers` keeps under these names, such as special tokens and sampling options. They go into exports.
     tokenizer_config: dict[str, Any] = field(default_factory=dict, hash=False)
     generation_config: dict[str, Any] = field(default_factory=dict, hash=False)
@@ -71,4 +72,4 @@ def make_encoding(
     shared = vocabulary, lengths, max_positions, control_tokens, used.stop_tokens, used.ends_answers
     if chat := used.chat():
         return ChatEncoding(chat, used.uses_chat_template, *shared)
-    return CausalEncoding(*shared, repeats_bos=used.resumes_format_1)
+    return CausalEncoding(*shared, as_format_1=used.resumes_format_1)

@@ -15,6 +15,7 @@ from t0x.prompts.flipping import INPUT_CUE, instruction_text, label_text
 from t0x.prompts.template import Prompt
 from t0x.prompts.text import Turns, escaped, strings_in, unescaped
 from t0x.settings import FeatureLengths, Settings
+from t0x.tasks.conversations import as_question, latest
 from t0x.tasks.task import Direction, as_text
 from t0x.tokens.stopping import Stopping
 from t0x.tokens.tokenizer import AnyVocabulary, Tokenizer
@@ -34,6 +35,8 @@ class Pair(NamedTuple):
 class Encoding(abc.ABC):
     """Turns prompts into tokens, and generated tokens into answers, as one model expects."""
 
+    shared_targets = 0  # How many tokens of a conversation's answers one sequence can learn. An encoder reads anew.
+
     def __init__(
         self, vocabulary: AnyVocabulary, lengths: FeatureLengths, control_tokens: bool, stop_tokens: Collection[int]
     ) -> None:
@@ -51,6 +54,10 @@ class Encoding(abc.ABC):
     def training_pair(self, prompt: Prompt, answer: str, direction: Direction = "direct") -> Pair:
         """The tokens with which to learn an answer, and to stop after it."""
         return self.pair(prompt, answer, direction)
+
+    def turn_pair(self, question: str, answer: str) -> Pair:
+        """`training_pair` for an answer in a conversation, as it was written there."""
+        return self.training_pair(Prompt(question, answer), answer.strip())
 
     @abc.abstractmethod
     def letter_pair(self, text: str, letter: str, shots: Shots = ()) -> Pair:
@@ -239,11 +246,12 @@ class CausalEncoding(Encoding):
         control_tokens: bool = False,
         stop_tokens: Collection[int] = (),
         ends_answers: bool = False,
-        repeats_bos: bool = False,
+        as_format_1: bool = False,
     ) -> None:
         super().__init__(tokenizer, lengths, control_tokens, stop_tokens)
         self._max_positions, self._ends_answers = max_positions, ends_answers
-        if repeats_bos:
+        self.shared_targets, self._ends_cut_answers = lengths.targets, as_format_1
+        if as_format_1:  # Its texts could have two BOS.
             self._encode = functools.lru_cache(1024)(lambda text: tokenizer.start + tokenizer.encode_bare(text))
 
     def pair(self, prompt: Prompt, answer: str, direction: Direction = "direct", shots: Shots = ()) -> Pair:
@@ -312,6 +320,8 @@ class CausalEncoding(Encoding):
     def _kept_targets(self, context: Context, answer: str, ending: Tokens, reserved: int) -> tuple[Tokens, bool]:
         targets = self._targets(context, self._escaped(answer))
         kept = targets[: max(0, min(self._lengths.targets, self._max_positions + 1 - reserved) - len(ending))]
+        if len(kept) < len(targets) and ending and not self._ends_cut_answers:  # It would teach to stop mid-sentence.
+            return targets[: len(kept) + len(ending)], True
         return kept + ending, len(kept) < len(targets)
 
     def _room(self, target_tokens: int) -> int:
@@ -340,12 +350,18 @@ class CausalEncoding(Encoding):
 def shortened(
     prompt: Prompt, encoding: Encoding, direction: Direction, frame: Callable[[str], str] = lambda text: text
 ) -> Prompt:
-    """A user's prompt with its longest fields cut until it fits, inside `frame`. The instruction stays whole."""
+    """A user's prompt with its longest fields cut until it fits, inside `frame`. The instruction stays whole.
+
+    A conversation loses its earliest exchanges instead.
+    """
     cut_to, answers = prompt.cut_to, prompt.choices or [prompt.target]
 
     def is_too_long(text: str | None) -> bool:
         return not encoding.fits(frame(text), answers, direction) if text else False
 
+    if turns := getattr(prompt.input, "turns", ()):
+        kept = latest(turns, lambda kept: not is_too_long(as_question(kept)))
+        return prompt if kept == turns else dataclasses.replace(prompt, input=as_question(kept), cut_a_field=True)
     if cut_to is None or direction == "flipped" or not is_too_long(prompt.input):  # Flipping shortens by itself.
         return prompt
     too_many = 64  # Doubled and then halved, so that the cost follows the room and not the field.

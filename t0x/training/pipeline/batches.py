@@ -82,11 +82,13 @@ def lay_out(rows: Sequence[PackedRow], first_number: int, shape: RowShape, setti
         return _padded(Size(labels, tokens), shape, settings)
 
     numbers = np.array(sorted(numbered, key=padded_size, reverse=True), np.int32)
-    choices = [[[(e.inputs, own) for own in (e.targets, *e.wrong_choices)] for e in numbered[n]] for n in numbers]
+    choices = [[[*e.pairs, *((e.inputs, own) for own in e.wrong_choices)] for e in numbered[n]] for n in numbers]
     sizes = _sizes(shape, shape.lengths.targets, shape.length)
     batch = _as_microbatch(lay_out_examples(choices, not shape.joined, *sizes), shape, settings)
     batch.row_numbers[:], batch.is_negative[:] = numbers, numbers >= settings.batch_size
     for slot, number in enumerate(numbers):
+        if not any(example.wrong_choices for example in numbered[number]):
+            batch.label_choices[slot] = 0  # Every answer of a conversation is a right one.
         weight = settings.unlikelihood_weight if batch.is_negative[slot] else 1
         is_mean = settings.loss_normalizing_factor == "AVERAGE_PER_SEQUENCE"
         shares = [weight / (len(example.targets) if is_mean else 1) for example in numbered[number]]

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from t0x.prompts.template import Prompt, RenderError
 from t0x.runtime.progress import shown
 from t0x.settings import FeatureLengths
+from t0x.tasks.conversations import Conversation
 from t0x.tasks.splits import TaskRows
 from t0x.tasks.task import Direction
 from t0x.tokens.encoding import Encoding
-from t0x.training.pipeline.mixing import fitted, visit
+from t0x.training.pipeline.mixing import blaming, fitted, visit
 
 OWN_PROMPTS = 50_000  # All of a user's rows are checked, unless they far outnumber a run's examples and this.
 
@@ -36,7 +37,8 @@ def check_examples(
             if (found := visit(part, index, 0, shuffle=False)) and encoding:
                 is_long = _is_only_too_long(found.prompt, part.task.direction, encoding)
                 prompt = found.prompt if is_long else fitted(part, found, encoding)
-                losses = _losses(prompt, found.answer, part.task.direction, encoding)
+                with blaming(part, found.row):
+                    losses = _losses(prompt, found.answer, part.task.direction, encoding)
                 counts[f"{part.task.dataset.name} {part.split}"].update(losses | ({"inputs": 1} if is_long else {}))
     return counts
 
@@ -57,10 +59,11 @@ def _is_only_too_long(prompt: Prompt, direction: Direction, encoding: Encoding) 
 def _losses(prompt: Prompt, answer: str, direction: Direction, encoding: Encoding) -> dict[str, int]:
     is_cut = encoding.training_pair(prompt, answer, direction).truncated
     target = is_cut and direction == "direct" and encoding.training_pair(Prompt("a", answer), answer).truncated
+    earlier = [prompt.turns[at][1] for at in sorted(prompt.learnt)[:-1]] if isinstance(prompt, Conversation) else []
     return {
         "examples": 1,
         "inputs": prompt.cut_a_field or (is_cut and not (target and encoding.fits(prompt.input, [answer]))),
-        "targets": target,
+        "targets": target or any(encoding.training_pair(Prompt("a", own), own).truncated for own in earlier),
         "characters": encoding.lost_characters(prompt.input) + encoding.lost_characters(answer),
     }
 

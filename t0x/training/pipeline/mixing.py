@@ -1,21 +1,25 @@
 """Examples drawn from many tasks at set rates, rendered and tokenized on demand."""
 
 import bisect
+import contextlib
 import dataclasses
 import itertools
 import logging
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from t0x.errors import T0xError
 from t0x.prompts.p3 import with_target_among_choices
 from t0x.prompts.template import Prompt
+from t0x.tasks.conversations import Conversation
 from t0x.tasks.mixtures import training_rate
 from t0x.tasks.questions import Invalid, Question, UnlabelledRowsError, ask
 from t0x.tasks.shuffling import hash_to_int, permute
 from t0x.tasks.splits import TaskRows
 from t0x.tasks.task import NO_LABEL
 from t0x.tokens.encoding import Encoding, Pair, shortened
+from t0x.training.pipeline.conversations import conversation_examples
 from t0x.training.pipeline.examples import Example
 
 log = logging.getLogger(__name__)
@@ -75,13 +79,21 @@ def fitted(part: TaskRows, found: Visit, encoding: Encoding | None) -> Prompt:
     """The prompt at a length that fits. A user's row is refused where evaluation would refuse it."""
     if not (part.task.is_strict and encoding):
         return found.prompt
-    try:
-        prompt = shortened(found.prompt, encoding, part.task.direction)
-    except T0xError as error:
-        raise part.fault(found.row, error) from error
+    with blaming(part, found.row):  # Each of a conversation's answers keeps other turns, so all must be readable.
+        is_whole = isinstance(found.prompt, Conversation)
+        prompt = found.prompt if is_whole else shortened(found.prompt, encoding, part.task.direction)
     if cause := encoding.why_unusable(prompt, bool(prompt.choices)):
         raise part.fault(found.row, cause)
     return prompt
+
+
+@contextlib.contextmanager
+def blaming(part: TaskRows, row: int) -> Iterator[None]:
+    """Gives an error the place of the row that caused it."""
+    try:
+        yield
+    except T0xError as error:
+        raise part.fault(row, str(error).rstrip(".")) from error
 
 
 def has_examples(part: TaskRows, with_choices: bool = False) -> bool:
@@ -107,6 +119,7 @@ class MixtureStream:
 
     As in SeqIO, a rate is a task's share of the examples, however many rows its template skips. `negatives` adds a
     variant task's example with a wrong label, and `with_choices` every wrong choice, for tasks from `for_choices`.
+    A conversation is one draw, however many examples it makes.
     """
 
     def __init__(
@@ -124,22 +137,28 @@ class MixtureStream:
         self._negatives, self._with_choices = negatives, with_choices
         self._draws = 0
         self._visits = [0] * len(parts)
+        self._drawn: deque[Example] = deque()
 
     def __iter__(self) -> Iterator[Example]:
         while True:
-            point = hash_to_int(self._seed, self._number, self._draws) / 2**64 * self._cumulative_rates[-1]
-            self._draws += 1
-            yield self._next_of(bisect.bisect_left(self._cumulative_rates, point))
+            if not self._drawn:
+                point = hash_to_int(self._seed, self._number, self._draws) / 2**64 * self._cumulative_rates[-1]
+                self._draws += 1
+                self._drawn += self._examples(*self._next_of(bisect.bisect_left(self._cumulative_rates, point)))
+            yield self._drawn.popleft()
 
-    def _next_of(self, task: int) -> Example:
+    def _next_of(self, task: int) -> tuple[TaskRows, Visit]:
         while True:
             position = self._visits[task] * self._count + self._number
             self._visits[task] += 1
             if found := visit(self._parts[task], position, self._seed, shuffle=True, with_choices=self._with_choices):
-                return self._example(self._parts[task], found)
+                return self._parts[task], found
 
-    def _example(self, part: TaskRows, found: Visit) -> Example:
+    def _examples(self, part: TaskRows, found: Visit) -> list[Example]:
         prompt, task = fitted(part, found, self._encoding), part.task
+        if isinstance(prompt, Conversation):
+            with blaming(part, found.row):
+                return list(conversation_examples(prompt, self._encoding))
 
         def pair(answer: str) -> Pair:
             try:
@@ -157,10 +176,11 @@ class MixtureStream:
             # In a decoder-only model, the longest choice leaves the least room for the input.
             inputs = min((one.context for one in (right, *others)), key=len)
             example = example._replace(inputs=inputs, wrong_choices=tuple(one.continuation for one in others))
-        return example
+        return [example]
 
     def get_state(self) -> Any:
-        return {"draws": self._draws, "visits": list(self._visits)}
+        return {"draws": self._draws, "visits": list(self._visits), "drawn": list(self._drawn)}
 
     def set_state(self, state: Any) -> None:
         self._draws, self._visits = state["draws"], list(state["visits"])
+        self._drawn = deque(map(Example.from_json, state.get("drawn", ())))

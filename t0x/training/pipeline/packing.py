@@ -98,8 +98,4 @@ class Packer:
     def set_state(self, state: Any) -> None:
         self._stream.set_state(state["stream"])
         self._examples, self._packed = iter(self._stream), state.get("packed", 0)
-        self._waiting = [Example(*map(_as_tuples, example)) for example in state["waiting"]]
-
-
-def _as_tuples(stored: Any) -> Any:
-    return tuple(map(_as_tuples, stored)) if isinstance(stored, list | tuple) else stored
+        self._waiting = list(map(Example.from_json, state["waiting"]))

@@ -14,6 +14,7 @@ from t0x.tasks.catalog import FAMILIES, Role
 from t0x.tasks.mixtures import find_tasks
 from t0x.tasks.own_task import OwnTask
 from t0x.tasks.rates import Entry, Mixing
+from t0x.tasks.row_formats import WrittenTask, for_training
 from t0x.tasks.shuffling import hash_to_int
 from t0x.tasks.splits import Source, TaskRows, open_tasks, require_tasks
 from t0x.tasks.task import Task
@@ -41,6 +42,8 @@ def mixture_entries(settings: TrainSettings, source: Source) -> list[Entry]:
         Entry([task for task in find_tasks(names, own=source.own) if task.dataset.family != family], share)
         for names, share in (mixture.items() if isinstance(mixture, dict) else [(mixture, None)])
     ]
+    if not settings.objective_used.needs_choices:
+        entries = [Entry(list(map(for_training, tasks)), share) for tasks, share in entries]
     if not (tasks := [task for own, _ in entries for task in own]):
         raise T0xError(f"Every task of the mixture is in the held-out family {family}.")
     for task in (task for task, count in Counter(tasks).items() if count > 1):
@@ -76,7 +79,11 @@ class TaskFeed:
 
     def taught(self, model: Model, resumed_format: int = 0) -> Model:
         model.encoding(self.settings)  # Raises if it has no vocabulary.
-        return as_trained(model, self.settings, self.direction, resumed_format)
+        model = as_trained(model, self.settings, self.direction, resumed_format)
+        if any(isinstance(p.task, WrittenTask) and p.task.row_format.holds_conversations for p in self.parts):
+            is_plain = not (model.family.has_encoder or model.conventions.is_chat)
+            model = replace(model, conventions=replace(model.conventions, has_plain_turns=is_plain))
+        return model
 
     def check(self, model: Model, with_choices: bool = False, quick: bool = False) -> list[str]:
         validated = (
@@ -96,7 +103,8 @@ class TaskFeed:
 
     def validation_examples(self, model: Model) -> list[Example]:
         stream = MixtureStream(self._validation_parts, model.encoding(self.settings), self.settings.validation_seed)
-        return validation_sample(stream, model, self.settings) if self._validation_parts else []
+        sample = validation_sample(stream, model, self.settings) if self._validation_parts else []
+        return [Example(*pair) for example in sample for pair in example.pairs]
 
     def _parts(self, model: Model, with_choices: bool) -> list[TaskRows]:
         parts = self.parts
