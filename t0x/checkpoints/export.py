@@ -71,6 +71,11 @@ def convert(source: str | os.PathLike[str], target: str | os.PathLike[str], to: 
 
 
 def write_huggingface(model: Model, folder: Path) -> None:
+    if lost := model.family.lost_in_export(model.config):
+        raise T0xError(
+            f"{model.name} has {lost[0]} = {getattr(model.config, lost[0])!r}, and a {model.family.__name__} in "
+            "transformers cannot have that."
+        )
     weights = {path: np.asarray(weight) for path, weight in traverse_util.flatten_dict(model.params, sep="/").items()}
     settings, tensors = model.family.write_config(model.config), model.family.write_weights(model.config, weights)
     shards = huggingface_hub.split_state_dict_into_shards_factory(

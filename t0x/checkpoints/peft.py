@@ -1,8 +1,9 @@
 """Adapters as the PEFT library saves them."""
 
+import functools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ _NOT_IMPLEMENTED = (
 _CHANGES_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 Tensors = dict[str, np.ndarray]
+# Between the outputs of one of their modules and those of the layers of ours that it joins.
+Split, Join = Callable[[np.ndarray, int], list[np.ndarray]], Callable[[Sequence[np.ndarray]], np.ndarray]
 
 
 def read_peft(files: ModelFiles, settings: dict[str, Any], base: Model) -> tuple[Adapter, Tensors]:
@@ -43,8 +46,9 @@ def read_peft(files: ModelFiles, settings: dict[str, Any], base: Model) -> tuple
         raise T0xError(f"{files.name} sets {unknown[0]} to {settings[unknown[0]]!r}, which t0x does not implement.")
     tensors = {name.removeprefix(_PREFIX): x.astype(np.float32) for name, x in files.tensors(is_adapter=True)}
     modules, shapes = base.family.dense_modules(base.config), by_path(base.shapes)
+    split = functools.partial(base.family.split_outputs, base.config)
     try:
-        found = dict((_read_lora if kind == "LORA" else _read_ia3)(settings, tensors, modules, shapes))
+        found = dict((_read_lora if kind == "LORA" else _read_ia3)(settings, tensors, modules, shapes, split))
     except KeyError as error:
         raise T0xError(f"The {CONFIG_FILE} of {files.name} lacks {error}.") from error
     if tensors or not found:
@@ -61,7 +65,11 @@ def read_peft(files: ModelFiles, settings: dict[str, Any], base: Model) -> tuple
 
 
 def _read_lora(
-    settings: dict[str, Any], tensors: Tensors, modules: Mapping[str, list[str]], shapes: Mapping[str, Any]
+    settings: dict[str, Any],
+    tensors: Tensors,
+    modules: Mapping[str, list[str]],
+    shapes: Mapping[str, Any],
+    split: Split,
 ) -> Iterator[tuple[str, np.ndarray]]:
     for module, paths in modules.items():
         if {f"{module}.lora_A.weight", f"{module}.lora_B.weight"} <= tensors.keys():
@@ -70,7 +78,7 @@ def _read_lora(
             patterns = (settings.get("alpha_pattern") or {}).items()
             alpha = next((x for key, x in patterns if re.fullmatch(rf"(.*\.)?({key})", module)), settings["lora_alpha"])
             scaled = b * np.float32(_scale(settings | {"lora_alpha": alpha, "r": len(b)}) / _scale(settings))
-            for path, part in zip(paths, np.split(scaled, len(paths), axis=1), strict=True):
+            for path, part in zip(paths, split(scaled, len(paths)), strict=True):
                 yield from {f"{path}/{ADAPTER_WEIGHTS}/a": a, f"{path}/{ADAPTER_WEIGHTS}/b": part}.items()
 
 
@@ -79,13 +87,17 @@ def _scale(settings: dict[str, Any]) -> float:
 
 
 def _read_ia3(
-    settings: dict[str, Any], tensors: Tensors, modules: Mapping[str, list[str]], shapes: Mapping[str, Any]
+    settings: dict[str, Any],
+    tensors: Tensors,
+    modules: Mapping[str, list[str]],
+    shapes: Mapping[str, Any],
+    split: Split,
 ) -> Iterator[tuple[str, np.ndarray]]:
     for module, paths in modules.items():
         if (scale := tensors.pop(f"{module}.ia3_l", None)) is not None:
             is_input = len(scale) == 1  # PEFT keeps a scale of the inputs as a row, and of the outputs as a column.
             _check(module, (scale.size, None) if is_input else (None, scale.size), paths, shapes)
-            parts = [scale.ravel()] * len(paths) if is_input else np.split(scale.ravel(), len(paths))
+            parts = [scale.ravel()] * len(paths) if is_input else split(scale.ravel(), len(paths))
             name = "input_scale" if is_input else "output_scale"
             for path, part in zip(paths, parts, strict=True):
                 if (part != 1).any() or (scale == 1).all():  # Else it only fills the place of a layer that has none.
@@ -120,7 +132,8 @@ def write_peft(model: Model, folder: Path) -> None:
         for module, paths in model.family.dense_modules(model.config).items()
     }
     adapted = {module: parts for module, parts in by_module.items() if any(parts)}
-    own, tensors = _describe_lora(adapter, adapted) if isinstance(adapter, LoRA) else _describe_ia3(adapted)
+    join = functools.partial(model.family.join_outputs, model.config)
+    own, tensors = _describe_lora(adapter, adapted, join) if isinstance(adapter, LoRA) else _describe_ia3(adapted, join)
     settings = {
         **own,
         "base_model_name_or_path": model.base and model.base.name,
@@ -136,14 +149,14 @@ def write_peft(model: Model, folder: Path) -> None:
     write_conventions(model, folder)
 
 
-def _describe_lora(adapter: LoRA, adapted: Mapping[str, list[Tensors]]) -> tuple[dict[str, Any], Tensors]:
+def _describe_lora(adapter: LoRA, adapted: Mapping[str, list[Tensors]], join: Join) -> tuple[dict[str, Any], Tensors]:
     """Where one of their modules joins several of our layers, each of ours takes a block of a higher rank."""
     tensors, ranks = {}, dict[str, int]()
     for module, parts in adapted.items():
         places = [number for number, part in enumerate(parts) if part]
         zeros = np.zeros_like(parts[places[0]]["b"])
-        b = np.block(
-            [[part["b"] if number == place else zeros for number, part in enumerate(parts)] for place in places]
+        b = np.concatenate(
+            [join([part["b"] if number == place else zeros for number, part in enumerate(parts)]) for place in places]
         )
         tensors[f"{module}.lora_A.weight"] = np.concatenate([parts[place]["a"] for place in places], axis=1).T
         tensors[f"{module}.lora_B.weight"] = b.T * len(places)  # PEFT divides alpha by the whole rank.
@@ -151,7 +164,7 @@ def _describe_lora(adapter: LoRA, adapted: Mapping[str, list[Tensors]]) -> tuple
     return {"peft_type": "LORA", "r": adapter.rank, "lora_alpha": adapter.alpha, "rank_pattern": ranks}, tensors
 
 
-def _describe_ia3(adapted: Mapping[str, list[Tensors]]) -> tuple[dict[str, Any], Tensors]:
+def _describe_ia3(adapted: Mapping[str, list[Tensors]], join: Join) -> tuple[dict[str, Any], Tensors]:
     tensors = {}
     for module, parts in adapted.items():
         first = next(filter(None, parts))
@@ -161,6 +174,6 @@ def _describe_ia3(adapted: Mapping[str, list[Tensors]]) -> tuple[dict[str, Any],
             tensors[f"{module}.ia3_l"] = first["input_scale"][None]
         else:
             scales = [part.get("output_scale", np.ones_like(first["output_scale"])) for part in parts]
-            tensors[f"{module}.ia3_l"] = np.concatenate(scales)[:, None]
+            tensors[f"{module}.ia3_l"] = join(scales)[:, None]
     on_inputs = [module for module in adapted if len(tensors[f"{module}.ia3_l"]) == 1]
     return {"peft_type": "IA3", "feedforward_modules": on_inputs}, tensors

@@ -148,7 +148,7 @@ def write_t5x(model: Model, folder: Path) -> None:
     import optax
     import tensorstore
 
-    if model.family is not T5:
+    if not issubclass(model.family, T5) or not model.family.__module__.startswith("t0x."):
         kind = f"a {model.family.__name__}" if model.family.has_encoder else "decoder-only"
         raise T0xError(f"{model.name} is {kind}, and T5X has no network for it. Use --to hf.")
     weights = traverse_util.flatten_dict(model.params, sep="/")

@@ -47,16 +47,19 @@ class Dense(Module, kw_only=True):
 
 
 class Norm(Module, kw_only=True):
-    """RMS norm; or if `centered`, the usual layer norm with a bias."""
+    """RMS norm; or if `centered`, the usual layer norm with a bias. If `adds_one`, it multiplies by 1 + `scale`."""
 
     centered: bool = False
+    adds_one: bool = False
 
     @nn.compact
     def __call__(self, x: Hidden) -> Hidden:
-        flat = x.reshape(-1, x.shape[-1])  # With three axes, the gradient's sums are twenty times slower on a CPU.
+        # With more axes, the gradient's sums are twenty times slower on a CPU. But sharded heads cannot join the rows.
+        flat = (x if x.ndim > 3 and self.compute.layout.mesh else x.reshape(-1, x.shape[-1])).astype(jnp.float32)
         flat = flat - flat.mean(axis=-1, keepdims=True) if self.centered else flat
         flat *= jax.lax.rsqrt(jnp.mean(flat * flat, axis=-1, keepdims=True) + self.config.norm_epsilon)
-        flat *= self.weight("scale", nn.initializers.ones, x.shape[-1:])
+        scale = self.weight("scale", nn.initializers.zeros if self.adds_one else nn.initializers.ones, x.shape[-1:])
+        flat *= 1 + scale if self.adds_one else scale
         flat = flat + self.weight("bias", nn.initializers.zeros, x.shape[-1:]) if self.centered else flat
         return flat.reshape(x.shape)
 
@@ -71,10 +74,20 @@ class Embedder(Module):
 
 
 def attention(
-    layer: Module, queries: Heads, keys: Heads, values: Heads, bias: AnyBias, past: Past | None, cache: Cache | None
+    layer: Module,
+    queries: Heads,
+    keys: Heads,
+    values: Heads,
+    bias: AnyBias,
+    past: Past | None,
+    cache: Cache | None,
+    cap: float | None = None,
 ) -> tuple[Heads, Cache | None]:
-    """By the kernel that suits the bias, and over the cache too if there is one."""
+    """By the kernel that suits the bias, and over the cache too if there is one. `cap` is a soft cap on scores."""
     if past and cache:
         assert isinstance(bias, Array)
-        return attend_with_past(layer.compute, queries, keys, values, bias, past, cache)
-    return _BY_TILES.get(type(bias), attend)(layer.compute, queries, keys, values, bias), None
+        return attend_with_past(layer.compute, queries, keys, values, bias, past, cache, cap)
+    if isinstance(bias, Array):
+        return attend(layer.compute, queries, keys, values, bias, cap), None
+    assert cap is None
+    return _BY_TILES[type(bias)](layer.compute, queries, keys, values, bias), None

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 
+from t0x.errors import T0xError
 from t0x.models.adapters import Adapter
 from t0x.models.adapting import fresh_adapter
 from t0x.models.families import Family, family_of
 from t0x.models.module import Params
 from t0x.models.network import Network
 from t0x.models.weights import joined, weight_shapes
-from t0x.ops.compute import Compute
+from t0x.ops.compute import Attention, Compute, default_attention
 from t0x.runtime.mesh import Layout
 from t0x.settings import Settings
 from t0x.tokens.conventions import Conventions, make_encoding
@@ -50,6 +51,16 @@ class Model:
     def network(self, compute: Compute | None = None) -> Network:
         """The Flax module. By default it computes in float32, on the devices that hold the weights."""
         return self.family(self.config, compute or Compute(layout=self.layout), self.adapter)
+
+    def attention(self, dtype: str, asked: Attention | None = None) -> Attention:
+        """The kind of attention to compute with: the one asked for, or else the fastest that suits the model."""
+        if self.family.can_fuse(self.config):
+            return asked or default_attention(self.layout, dtype, self.config.head_dim)
+        if asked == "fused":
+            raise T0xError(
+                f"Fused attention has no soft cap and no window in an encoder, so it cannot run {self.name}."
+            )
+        return asked or "plain"
 
     def encoding(self, settings: Settings) -> Encoding:
         """Turns prompts into this model's tokens, by its conventions, except where the settings say otherwise."""

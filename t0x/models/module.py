@@ -2,12 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self, TypeVar
 
 import flax.linen as nn
 import jax
 import numpy as np
+from flax import struct
 from jax import Array
 from jaxtyping import Float
 
@@ -23,6 +24,28 @@ Hidden = Float[Array, "rows length emb"]
 M = TypeVar("M", bound="Module")
 
 STACKED = "layers"  # The name of a scanned stack, whose weights have a leading axis for the layer.
+
+
+class ByLayer(struct.PyTreeNode):
+    """An argument of which a stack's layers get different `variants`, such as a mask with a window or without.
+
+    The variants have the same shapes, so the layers still share one program.
+    """
+
+    variants: Sequence[Any]
+    picks: tuple[int, ...] = struct.field(pytree_node=False)  # For each layer.
+
+    @classmethod
+    def of(cls, make: Callable[[Any], Any], kinds: Sequence[Hashable]) -> Self:
+        """`kinds` has an item for each layer, and `make` is called once for each distinct one."""
+        distinct = list(dict.fromkeys(kinds))
+        return cls([make(kind) for kind in distinct], tuple(map(distinct.index, kinds)))
+
+    def at(self, layer: int | Array) -> Any:
+        if isinstance(layer, int):
+            return self.variants[self.picks[layer]]
+        pick = jax.numpy.asarray(self.picks)[layer]
+        return jax.tree.map(functools.partial(jax.lax.select_n, pick), *self.variants)
 
 
 class Module(nn.Module):
@@ -56,22 +79,27 @@ class Module(nn.Module):
         caches: Sequence[Cache] = (),
     ) -> tuple[Hidden, list[Cache]]:
         """Calls `count` layers as `layer(x, *shared, dropout, cache)`. Each returns the new `x` and its new cache."""
+
+        def arguments(shared: Sequence[Any], dropout: Dropout | None, number: Any) -> list[Any]:
+            own = [argument.at(number) if isinstance(argument, ByLayer) else argument for argument in shared]
+            return [*own, dropout and dropout.in_layer(number)]
+
+        def step(layer: Module, x: Hidden, shared: Sequence[Any], dropout: Dropout | None, number: Array) -> Any:
+            return layer(x, *arguments(shared, dropout, number), None)
+
         if self.compute.scan_layers:
             scanned = nn.scan(
-                nn.remat(kind, prevent_cse=False) if self.compute.rematerialize else kind,
+                nn.remat(step, prevent_cse=False) if self.compute.rematerialize else step,
                 variable_axes={"params": 0, "intermediates": 0},
                 split_rngs={"params": True},
-                in_axes=(*[nn.broadcast] * len(shared), 0, nn.broadcast),
+                in_axes=(nn.broadcast, nn.broadcast, 0),
                 length=count,
                 metadata_params={nn.PARTITION_NAME: None},
             )
-            by_layer = dropout and jax.vmap(dropout.in_layer)(np.arange(count))
-            return self.child(scanned, STACKED)(x, *shared, by_layer, None)[0], []
+            return scanned(self.child(kind, STACKED), x, shared, dropout, np.arange(count))[0], []
         updated = []
         for number, cache in itertools.zip_longest(range(count), caches):
-            x, cache = self._run_layer(
-                kind, f"layers_{number}", x, *shared, dropout and dropout.in_layer(number), cache
-            )
+            x, cache = self._run_layer(kind, f"layers_{number}", x, *arguments(shared, dropout, number), cache)
             updated.append(cache)
         return x, updated
 

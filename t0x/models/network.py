@@ -74,6 +74,11 @@ class Network(Module):
         """Of the encoder and of the decoder."""
         raise NotImplementedError
 
+    @property
+    def encoder_config(self) -> Any:
+        """The encoder's sizes, which may differ from the decoder's. `Encoded.states` have its `emb_dim`."""
+        return self.config
+
     @nn.nowrap
     def run(self, method: str, params: Params, *arguments: Any) -> Any:
         """Short for `apply({"params": params}, *arguments, method=method)`."""
@@ -87,19 +92,38 @@ class Network(Module):
     @nn.nowrap
     def forward_flops(self, inputs: int, targets: int) -> int:
         """Of the matmuls for one example, with no padding. A causal mask is counted as halving its attention."""
+
+        def attention(own: Any, queries: int, keys: int, key_width: int, pairs: int) -> int:
+            heads, shared_heads = own.num_heads * own.head_dim, own.num_key_value_heads * own.head_dim
+            return 2 * queries * own.emb_dim * heads + 2 * keys * key_width * shared_heads + pairs * heads
+
+        def layer(own: Any, length: int, pairs: int) -> int:
+            return (
+                attention(own, length, length, own.emb_dim, pairs)
+                + length * (2 + own.gated) * own.emb_dim * own.mlp_dim
+            )
+
         config, (encoder_layers, decoder_layers) = self.config, self.layer_counts
-        emb, heads = config.emb_dim, config.num_heads * config.head_dim
-        queries, keys = 2 * emb * heads, 2 * emb * config.num_key_value_heads * config.head_dim  # Each with its pair.
-        per_token = queries + keys + (2 + config.gated) * emb * config.mlp_dim
         length = targets if self.has_encoder else inputs + targets - 1
-        cross = self.has_encoder * (targets * (queries + 2 * inputs * heads) + inputs * keys)
-        encoder, decoder = inputs * (per_token + 2 * inputs * heads), length * (per_token + length * heads) + cross
-        return 2 * (encoder_layers * encoder + decoder_layers * decoder + targets * emb * config.vocab_size)
+        cross = self.has_encoder * attention(config, targets, inputs, self.encoder_config.emb_dim, 2 * inputs * targets)
+        encoder, decoder = layer(self.encoder_config, inputs, 2 * inputs**2), layer(config, length, length**2) + cross
+        return 2 * (encoder_layers * encoder + decoder_layers * decoder + targets * config.emb_dim * config.vocab_size)
+
+    @classmethod
+    def can_fuse(cls, config: Any) -> bool:
+        """Whether the fused attention kernel can compute this network."""
+        return True
 
     @classmethod
     def describes(cls, config: Any) -> bool:
-        """Whether this is the family of a config that names none."""
+        """Whether this can be the family of a config that names none."""
         return isinstance(config, cls.config_class)
+
+    @classmethod
+    def lost_in_export(cls, config: Any) -> list[str]:
+        """The fields of the config that this family's `config.json` cannot state."""
+        read = cls.read_config(cls.write_config(config))
+        return [name for name, value in vars(config).items() if getattr(read, name, None) != value]
 
     @classmethod
     def read_config(cls, settings: dict[str, Any]) -> Any:
@@ -126,3 +150,12 @@ class Network(Module):
     def dense_modules(cls, config: Any) -> dict[str, list[str]]:
         """For each linear module of a layer in transformers, the paths of the `Dense` layers whose outputs it joins."""
         raise NotImplementedError
+
+    @classmethod
+    def split_outputs(cls, config: Any, joined: Float[np.ndarray, "... outputs"], count: int) -> list[np.ndarray]:
+        """The part of each of those layers. By default they lie side by side."""
+        return np.array_split(joined, count, axis=-1) if count > 1 else [joined]
+
+    @classmethod
+    def join_outputs(cls, config: Any, parts: Sequence[np.ndarray]) -> Float[np.ndarray, "... outputs"]:
+        return np.concatenate(parts, axis=-1) if parts[1:] else parts[0]

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from t0x.models.layers import AnyBias
 from t0x.models.module import Module
-from t0x.ops.attention import Bias, Past, ancestors, masked, same_segment
+from t0x.ops.attention import Bias, Past, ancestors, distances, masked, same_segment
 from t0x.ops.batch import DecoderBatch, Ids
 from t0x.ops.block_attention import BLOCK, block_bias
 from t0x.ops.fused_attention import block_size, within_segments
@@ -53,18 +53,12 @@ class PositionBias(Module):
         return _by_offset(self.table[:, buckets])
 
     def decoder(self, batch: DecoderBatch, past: Past | None) -> Bias:
-        rows, positions = batch.depths.shape
-        cached = past.subtree_ends.shape[1] if past else 0
-        cached_depths = np.arange(cached) if past is None or past.depths is None else past.depths
-        key_depths = jnp.concatenate([jnp.broadcast_to(cached_depths, (rows, cached)), batch.depths], axis=1)
-        buckets = distance_buckets(np.arange(cached + positions), self.config.num_buckets, self.config.max_distance)
-        distances = jnp.maximum(batch.depths[:, :, None] - key_depths[:, None, :], 0)
+        apart = jnp.maximum(distances(batch.depths, past), 0)
+        buckets = distance_buckets(np.arange(apart.shape[2]), self.config.num_buckets, self.config.max_distance)
         if self.compute.layout.platform == "cpu":
-            bias = self.table[:, buckets][:, distances].swapaxes(0, 1)
+            bias = self.table[:, buckets][:, apart].swapaxes(0, 1)
         else:  # Accelerators gather slowly, and scatter the gradient more slowly still.
-            bucket = jnp.sum(
-                distances[..., None] >= np.searchsorted(buckets, np.arange(1, self.config.num_buckets)), -1
-            )
+            bucket = jnp.sum(apart[..., None] >= np.searchsorted(buckets, np.arange(1, self.config.num_buckets)), -1)
             one_hot = jax.nn.one_hot(bucket, self.config.num_buckets)
             bias = jnp.einsum("hn,bqkn->bhqk", self.table, one_hot, precision=jax.lax.Precision.HIGHEST)
         return self._split(masked(ancestors(batch.subtree_ends, past), bias))

@@ -15,7 +15,7 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "silu": jax.nn.silu,
 }
-_HUGGING_FACE_NAMES = {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "swish": "silu"}
+_HUGGING_FACE_NAMES = {"swish": "silu"} | dict.fromkeys(["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], "gelu_tanh")
 
 
 def activate(compute: Compute, name: str, x: jax.Array, *factors: jax.Array) -> jax.Array:

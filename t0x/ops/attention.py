@@ -60,33 +60,53 @@ def ancestors(subtree_ends: Int[Ids, "rows positions"], past: Past | None) -> Bo
     return jnp.concatenate([cached, own], -1)
 
 
+def distances(depths: Int[Ids, "rows positions"], past: Past | None) -> Int[Array, "rows queries keys"]:
+    """How much deeper each query is than each key. The keys are those of `ancestors`."""
+    cached = past.subtree_ends.shape[1] if past else 0
+    cached_depths = np.arange(cached) if past is None or past.depths is None else past.depths
+    key_depths = jnp.concatenate([jnp.broadcast_to(cached_depths, (len(depths), cached)), depths], axis=1)
+    return depths[:, :, None] - key_depths[:, None, :]
+
+
+def soft_capped(x: Array, cap: float | None) -> Array:
+    """Squeezed smoothly to between `-cap` and `cap`, as Gemma 2 does to attention scores and logits."""
+    return x if cap is None else cap * jnp.tanh(x / cap)
+
+
 def _exponentials(scores: Float[Array, "... keys"]) -> tuple[Float[Array, "... keys"], Float[Array, "... 1"]]:
     """A softmax with the division left to the caller, who has fewer numbers to divide."""
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     return weights, weights.sum(axis=-1, keepdims=True)
 
 
-def attend(compute: Compute, queries: Heads, keys: Heads, values: Heads, bias: Bias) -> Heads:
+def attend(compute: Compute, queries: Heads, keys: Heads, values: Heads, bias: Bias, cap: float | None = None) -> Heads:
     keys, values = (jnp.repeat(x, queries.shape[2] // x.shape[2], axis=2) for x in (keys, values))
     if compute.precision.on_cpu and compute.layout.mesh is None:  # With one batch axis, bfloat16 has a kernel.
         rows, count, heads, dim = queries.shape
         queries, keys, values = (x.swapaxes(1, 2).reshape(rows * heads, -1, dim) for x in (queries, keys, values))
         bias = jnp.broadcast_to(bias, (rows, heads, *bias.shape[2:])).reshape(rows * heads, count, -1)
-        weights, total = _exponentials(compute.matmul("bqd,bkd->bqk", queries, keys) + bias)
+        weights, total = _exponentials(soft_capped(compute.matmul("bqd,bkd->bqk", queries, keys), cap) + bias)
         return (compute.matmul("bqk,bkd->bqd", weights, values) / total).reshape(rows, heads, -1, dim).swapaxes(1, 2)
-    weights, total = _exponentials(compute.matmul("bqhd,bkhd->bhqk", queries, keys) + bias)
+    weights, total = _exponentials(soft_capped(compute.matmul("bqhd,bkhd->bhqk", queries, keys), cap) + bias)
     return (compute.matmul("bhqk,bkhd->bhqd", weights, values) / total).swapaxes(1, 2)
 
 
 def attend_with_past(
-    compute: Compute, queries: Heads, keys: Heads, values: Heads, bias: Bias, past: Past, cache: Cache
+    compute: Compute,
+    queries: Heads,
+    keys: Heads,
+    values: Heads,
+    bias: Bias,
+    past: Past,
+    cache: Cache,
+    cap: float | None = None,
 ) -> tuple[Heads, Cache]:
     """The cache is read where it lies. Joining it to the new keys would copy it at every step."""
     (rows, count, heads, dim), groups, cached = queries.shape, keys.shape[2], past.subtree_ends.shape[1]
     parts = Cache(*(x[:, :, :cached] for x in cache)), Cache(keys.swapaxes(1, 2), values.swapaxes(1, 2))
     grouped = queries.swapaxes(1, 2).reshape(rows, groups, -1, dim)
     scores = jnp.concatenate([compute.matmul("bgqd,bgkd->bgqk", grouped, part.keys) for part in parts], axis=-1)
-    weights, total = _exponentials(scores.reshape(rows, heads, count, -1) + bias)
+    weights, total = _exponentials(soft_capped(scores, cap).reshape(rows, heads, count, -1) + bias)
     by_part = jnp.split(weights.reshape(scores.shape), [cached], axis=-1)
     old, new = (compute.matmul("bgqk,bgkd->bgqd", own, part.values) for own, part in zip(by_part, parts, strict=True))
     store = jax.vmap(lambda row, slots, x: row.at[:, slots].set(x.astype(row.dtype), mode="drop", unique_indices=True))

@@ -54,10 +54,13 @@ def within_segments(
     )
 
 
-def along_branches(compute: Compute, batch: DecoderBatch) -> FusedBias:
+def along_branches(compute: Compute, batch: DecoderBatch, window: int | None = None) -> FusedBias:
     """For trees of one branch each, as in training, where a position's ancestors are contiguous."""
     index = jnp.broadcast_to(jnp.arange(batch.depths.shape[1]), batch.depths.shape)
-    return FusedBias(None, _span(compute, index - batch.depths, index + 1), _span(compute, index, batch.subtree_ends))
+    starts, ends = index - batch.depths, batch.subtree_ends
+    if window:
+        starts, ends = jnp.maximum(starts, index - window + 1), jnp.minimum(ends, index + window)
+    return FusedBias(None, _span(compute, starts, index + 1), _span(compute, index, ends))
 
 
 def _span(compute: Compute, starts: Int[Ids, "rows length"], ends: Int[Ids, "rows length"]) -> Span:

@@ -99,7 +99,7 @@ class Pool:
         by_branch = np.zeros((slots, branches), np.int32), np.zeros((slots, branches, 2), np.uint32)
         self._slots = _Slots(*by_branch, *np.zeros((4, slots), np.int32))
         self._caches = network.empty_caches(self._shape.slots, 1)
-        empty = np.zeros((self._shape.slots, 1, network.config.emb_dim), jnp.dtype(network.compute.dtype))
+        empty = np.zeros((self._shape.slots, 1, network.encoder_config.emb_dim), jnp.dtype(network.compute.dtype))
         self._encoded = self._layout.place_rows(empty)
 
     def capacity(self, rows: Sequence[_Row]) -> int:

@@ -17,7 +17,10 @@ def built_in_families() -> dict[str, Family]:
     """By `model_type`."""
     modules = [importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
     classes: list[Any] = [kind for module in modules for _, kind in inspect.getmembers(module, inspect.isclass)]
-    return {name: kind for kind in classes for name in vars(kind).get("model_types", ())}
+    types = {kind: own for kind in classes if (own := vars(kind).get("model_types"))}
+    # A type that two families read belongs to the one that names it first.
+    found = {name: kind for kind, own in types.items() for name in own} | {own[0]: kind for kind, own in types.items()}
+    return dict(sorted(found.items()))
 
 
 def find_family(model_type: str, given: Family | None = None) -> Family:
@@ -33,7 +36,8 @@ def find_family(model_type: str, given: Family | None = None) -> Family:
 
 
 def family_of(config: Any) -> Family:
-    for family in built_in_families().values():
-        if family.describes(config):
-            return family
-    raise T0xError(f"No family of t0x's has a {type(config).__name__}. Set FAMILY to its class.")
+    """The built-in one that comes nearest to it."""
+    families = [family for family in dict.fromkeys(built_in_families().values()) if family.describes(config)]
+    if not families:
+        raise T0xError(f"No family of t0x's has a {type(config).__name__}. Set FAMILY to its class.")
+    return min(families, key=lambda family: len(family.lost_in_export(config))) if families[1:] else families[0]

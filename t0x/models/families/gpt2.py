@@ -2,10 +2,10 @@
 
 from typing import Any, ClassVar
 
-from t0x.errors import T0xError
 from t0x.models.decoder import TOKENS
 from t0x.models.decoder_config import DecoderConfig
-from t0x.models.hub_decoder import HubDecoder, read_shared_settings, write_shared_settings
+from t0x.models.hub_config import read_shared_settings, require_implemented, write_shared_settings
+from t0x.models.hub_decoder import HubDecoder
 from t0x.ops.activations import from_hugging_face, to_hugging_face
 
 
@@ -25,8 +25,7 @@ class Gpt2(HubDecoder):
 
     @classmethod
     def read_config(cls, settings: dict[str, Any]) -> DecoderConfig:
-        if settings.get("scale_attn_by_inverse_layer_idx") or not settings.get("scale_attn_weights", True):
-            raise T0xError("it scales its attention unlike GPT-2, which t0x does not implement")
+        require_implemented(settings)
         return DecoderConfig(
             **read_shared_settings(settings, is_tied=True),
             emb_dim=settings["n_embd"],

@@ -1,4 +1,4 @@
-"""T5 1.0 and 1.1, and mT5: the network, and its names in transformers."""
+"""T5 1.0 and 1.1: the network, and its names in transformers."""
 
 import dataclasses
 import itertools
@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 
 from t0x.errors import T0xError
 from t0x.models.dropout import Dropout, drop
+from t0x.models.hub_config import refuse, require_implemented
 from t0x.models.layers import AnyBias, Dense, Embedder, Norm
 from t0x.models.module import Hidden, Module
 from t0x.models.network import Encoded, NamedTensors, Network, Place
@@ -22,7 +23,7 @@ from t0x.models.t5_layers import Streams, T5DecoderLayer, T5EncoderLayer, should
 from t0x.models.weights import is_transpose, same_values
 from t0x.ops.activations import from_hugging_face, to_hugging_face
 from t0x.ops.attention import Cache, Past, masked, same_segment
-from t0x.ops.batch import DecoderBatch, EncoderBatch, Ids
+from t0x.ops.batch import START_TOKEN, DecoderBatch, EncoderBatch, Ids
 from t0x.ops.fused_attention import within_segments
 
 _EMBEDDING, _OUTPUT = "token_embedder/embedding", "decoder/logits_dense/kernel"
@@ -130,6 +131,9 @@ class T5(Network):
 
     @classmethod
     def read_config(cls, settings: dict[str, Any]) -> T5Config:
+        require_implemented(settings)
+        if (start := settings.get("decoder_start_token_id")) not in (None, START_TOKEN):
+            refuse("decoder_start_token_id", start, f": T5's decoder starts from {START_TOKEN}")
         projection = settings.get("feed_forward_proj", "gated-gelu" if settings.get("model_type") == "mt5" else "relu")
         activation = "gelu_new" if projection == "gated-gelu" else projection.removeprefix("gated-")
         activation = settings.get("dense_act_fn", activation)
@@ -234,6 +238,8 @@ def _settle_output_layer(settings: dict[str, Any], weights: dict[str, Any]) -> b
         return False  # The output layer is missing, and will be reported.
     is_tied = _OUTPUT not in weights or is_transpose(weights[_OUTPUT], embedding)
     is_scaled = settings.get("scale_decoder_outputs", is_tied and says_tied)
+    if settings.get("model_type") == "mt5":  # Version 4 scales one that says it is tied, and version 5 never does.
+        is_scaled = is_tied and settings.get("tie_word_embeddings") and settings.get("transformers_version", "5") < "5"
     if is_tied and is_scaled:
         weights.pop(_OUTPUT, None)
     elif is_tied:

@@ -1,0 +1,137 @@
+"""The layers of the families that are not T5. A `DecoderConfig` says which of their parts a family has."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from t0x.models.dropout import Dropout
+from t0x.models.layers import AnyBias, Dense, Norm, attention
+from t0x.models.module import Hidden, Module
+from t0x.ops.activations import activate
+from t0x.ops.attention import Bias, Cache, Heads, Past
+
+Rotation = tuple[Float[Array, "rows positions 1 half_dim"], ...]  # Cosines and sines.
+
+INITIAL = nn.initializers.normal(0.02)
+_CROSS_PLACES = 1000  # Where a `CrossLayer` starts to number its dropout, so that its masks are not the encoder's.
+
+
+class Parts(Module):
+    """Makes submodules in the config's style."""
+
+    @nn.nowrap
+    def norm(self, name: str) -> Norm:
+        return self.child(Norm, name, centered=self.config.centered_norm, adds_one=self.config.norms_add_one)
+
+    @nn.nowrap
+    def _normed(self, name: str, x: Hidden) -> Hidden:
+        return self.compute.stored(self.norm(name)(x))
+
+    @nn.nowrap
+    def _dense(self, name: str, x: Array, features: int, axes: tuple[str, str], use_bias: bool) -> Array:
+        dense = self.child(
+            Dense, name, shape=(x.shape[-1], features), axes=axes, use_bias=use_bias, kernel_init=INITIAL
+        )
+        return dense(x, is_added=axes[1] == "embed")
+
+    @nn.nowrap
+    def _attention(
+        self,
+        x: Hidden,
+        memory: Hidden,
+        mask: AnyBias,
+        rotation: Rotation | None,
+        past: Past | None,
+        cache: Cache | None,
+    ) -> tuple[Hidden, Cache | None]:
+        """The queries come from `x`, and the keys and values from `memory`."""
+        config = self.config
+
+        def heads(name: str, source: Hidden, count: int) -> Heads:
+            projected = self._dense(name, source, count * config.head_dim, ("embed", "heads"), config.attention_bias)
+            return projected.reshape(*source.shape[:2], count, config.head_dim)
+
+        queries = heads("query", x, config.num_heads)
+        keys, values = (heads(name, memory, config.num_key_value_heads) for name in ("key", "value"))
+        if config.head_norms:
+            queries, keys = self.norm("query_norm")(queries), self.norm("key_norm")(keys)
+        queries, keys = (
+            _rotate(queries, rotation) * (config.query_scalar or config.head_dim) ** -0.5,
+            _rotate(keys, rotation),
+        )
+        attended, cache = attention(self, queries, keys, values, mask, past, cache, config.attention_cap)
+        joined, use_bias = attended.reshape(*x.shape[:2], -1), config.attention_bias and config.out_bias
+        return self._dense("out", joined, config.emb_dim, ("heads", "embed"), use_bias), cache
+
+
+class DecoderLayer(Parts):
+    """Self-attention, then the MLP. A subclass can wrap `__call__`, or replace `attend` or `mlp`."""
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Hidden,
+        mask: AnyBias,
+        rotation: Rotation | None,
+        past: Past | None,
+        dropout: Dropout | None,
+        cache: Cache | None = None,
+    ) -> tuple[Hidden, Cache | None]:
+        attended, cache = self.attend(self._normed("attention_norm", x), mask, rotation, past, cache)
+        after = x + self._added("attention", attended, dropout, 0)
+        mixed = self.mlp(self._normed("mlp_norm", x if self.config.parallel_residual else after))
+        return after + self._added("mlp", mixed, dropout, 1), cache
+
+    def attend(
+        self, x: Hidden, mask: AnyBias, rotation: Rotation | None, past: Past | None, cache: Cache | None
+    ) -> tuple[Hidden, Cache | None]:
+        return self._attention(x, x, mask, rotation, past, cache)
+
+    def mlp(self, x: Hidden) -> Hidden:
+        config, names = self.config, ["gate", "up"] if self.config.gated else ["up"]
+        projected = [self._dense(name, x, config.mlp_dim, ("embed", "mlp"), config.mlp_bias) for name in names]
+        hidden = activate(self.compute, config.activation, *projected)
+        return self._dense("down", hidden, config.emb_dim, ("mlp", "embed"), config.mlp_bias)
+
+    @nn.nowrap
+    def _added(self, sublayer: str, output: Hidden, dropout: Dropout | None, place: int) -> Hidden:
+        """What a sublayer's output adds to the residual stream."""
+        output = self.norm(f"post_{sublayer}_norm")(output) if self.config.post_norms else output
+        return dropout(output, place) if dropout else output
+
+
+class CrossAttention(Parts):
+    @nn.compact
+    def __call__(self, x: Hidden, memory: Hidden, mask: Bias) -> Hidden:
+        return self._attention(x, memory, mask, None, None, None)[0]
+
+
+class CrossLayer(DecoderLayer):
+    """Self-attention, attention over the encoder's output, then the MLP."""
+
+    @nn.compact
+    def __call__(  # type: ignore[override]
+        self,
+        x: Hidden,
+        mask: AnyBias,
+        rotation: Rotation | None,
+        memory: Hidden,
+        cross_mask: Bias,
+        past: Past | None,
+        dropout: Dropout | None,
+        cache: Cache | None = None,
+    ) -> tuple[Hidden, Cache | None]:
+        attended, cache = self.attend(self._normed("attention_norm", x), mask, rotation, past, cache)
+        x += self._added("attention", attended, dropout, _CROSS_PLACES)
+        attended = self.child(CrossAttention, "cross")(self._normed("cross_norm", x), memory, cross_mask)
+        x += self._added("cross", attended, dropout, _CROSS_PLACES + 1)
+        return x + self._added("mlp", self.mlp(self._normed("mlp_norm", x)), dropout, _CROSS_PLACES + 2), cache
+
+
+def _rotate(x: Heads, rotation: Rotation | None) -> Heads:
+    if rotation is None:
+        return x
+    (cosine, sine), half = rotation, rotation[0].shape[-1]
+    first, second, rest = x[..., :half], x[..., half : 2 * half], x[..., 2 * half :]
+    return jnp.concatenate([first * cosine - second * sine, second * cosine + first * sine, rest], axis=-1)
