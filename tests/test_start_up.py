@@ -3,24 +3,41 @@
 import dataclasses
 import importlib.util
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import pytest
 import requests
 from jax._src import clusters
 
+from t0x.errors import T0xError
 from t0x.runtime import hosts, mesh
+from t0x.runtime.gpus import own_gpus
 from t0x.runtime.hardware import peak_flops
 from t0x.runtime.quiet import quietly
 
 SLURM = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "n[1-2]", "SLURM_PROCID": "1", "SLURM_STEP_NUM_NODES": "2"}
 
 
+class Store(dict):
+    """JAX's key-value store, for processes that are threads."""
+
+    def __init__(self, processes):
+        self.key_value_set, self._barrier = self.__setitem__, threading.Barrier(processes)
+
+    def wait_at_barrier(self, *_):
+        self._barrier.wait(60)
+
+    def key_value_dir_get(self, folder):
+        return [(key, value) for key, value in list(self.items()) if key.startswith(f"{folder}/")]
+
+
 @pytest.fixture
 def joined(monkeypatch):
     """Joins under these variables, and returns the keywords of each call to JAX."""
 
-    def joined(variables, has_tpu=False, error=None):
+    def joined(variables, has_tpu=False, error=None, gpus=()):
         def initialize(*_, **keywords):
             calls.append(keywords)
             if error:
@@ -30,23 +47,53 @@ def joined(monkeypatch):
         monkeypatch.setattr(os, "environ", variables)
         monkeypatch.setattr(jax.distributed, "initialize", initialize)
         monkeypatch.setattr(importlib.util, "find_spec", lambda name: has_tpu if name == "libtpu" else find(name))
+        monkeypatch.setattr(hosts, "visible_gpus", lambda: list(gpus))
+        monkeypatch.setattr(hosts, "_store", lambda: Store(1))
+        monkeypatch.setattr(jax.config, "update", lambda name, value: calls and calls[-1].update({name: value}))
         hosts.join()
         return calls
 
     return joined
 
 
-@pytest.mark.parametrize(("tasks", "local", "gpus"), [("2", "0", []), ("16", "3", [3])], ids=["a node", "a GPU"])
-def test_a_slurm_task_is_held_to_one_gpu_only_if_it_shares_its_node(joined, tasks, local, gpus):
-    [call] = joined(SLURM | {"SLURM_NTASKS": tasks, "SLURM_STEP_NUM_TASKS": tasks, "SLURM_LOCALID": local})
+def test_a_slurm_task_that_has_its_node_takes_every_gpu(joined):
+    [call] = joined(SLURM | {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": "0"}, gpus="abcd")
     detect = clusters.ClusterEnv.auto_detect_unset_distributed_params
-    assert detect(None, None, None, call["local_device_ids"], "slurm", 1)[-1] == gpus  # None named is all of them.
+    assert detect(None, None, None, call["local_device_ids"], "slurm", 1)[-1] == []  # JAX does not pick one.
+    assert call["jax_cuda_visible_devices"] == "0,1,2,3"
 
 
-@pytest.mark.parametrize(("on_node", "gpus"), [("1", []), ("8", None)])
-def test_so_is_an_mpi_task(joined, on_node, gpus):
-    [call] = joined({"OMPI_COMM_WORLD_SIZE": "16", "OMPI_COMM_WORLD_LOCAL_SIZE": on_node})
-    assert call["local_device_ids"] == gpus
+def test_gpus_that_the_user_names_are_left_to_jax(joined):
+    [call] = joined({"OMPI_COMM_WORLD_SIZE": "2", "JAX_LOCAL_DEVICE_IDS": "1"}, gpus="abcd")
+    assert (call["local_device_ids"], "jax_cuda_visible_devices" in call) == (None, False)
+
+
+def shared_out(seen):
+    """Each process sees some GPUs, which are letters, and gets some of those."""
+    store = Store(len(seen))
+    with ThreadPoolExecutor(len(seen)) as pool:
+        own = list(pool.map(lambda number: own_gpus(seen[number], number, store, 1), range(len(seen))))
+    return " ".join("".join(gpus[place] for place in places) for gpus, places in zip(seen, own, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("seen", "taken"),
+    [
+        ("abcd efgh", "abcd efgh"),
+        ("abcd abcd efgh efgh", "ab cd ef gh"),
+        ("abcd efgh abcd efgh", "ab ef cd gh"),
+        ("abcd abcd abcd abcd", "a b c d"),
+        ("a b c d", "a b c d"),
+    ],
+    ids=["a node each", "two on a node", "dealt in turn", "a GPU each", "bound by the launcher"],
+)
+def test_the_processes_on_a_node_share_all_its_gpus(seen, taken):
+    assert shared_out(seen.split()) == taken
+
+
+def test_gpus_that_do_not_divide_evenly_are_refused():
+    with pytest.raises(T0xError, match="3 processes cannot share this node's 4 GPUs"):
+        shared_out(["abcd"] * 3)
 
 
 @pytest.mark.parametrize(

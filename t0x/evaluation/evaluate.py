@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -28,8 +27,6 @@ from t0x.runtime.profiling import recording
 from t0x.runtime.quiet import quietly
 from t0x.scoring.scorer import Scorer
 from t0x.tasks.task import Direction
-
-log = logging.getLogger(__name__)
 
 AnyModel = str | os.PathLike[str] | Model | Scorer
 Tasks = TypeVar("Tasks", bound=OpenedTasks)
@@ -96,11 +93,8 @@ def opened_job(
         tasks = open_tasks(settings, outline.conventions.direction)
         tasks.check(outline)
     with output_folder(settings) as directory:
-        if directory and hosts.is_leader():
-            require_replaceable(
-                directory, tasks.recorded(outline, dtype), {"tasks": tasks.fingerprint},
-                overwrite=settings.overwrite, command=settings.command,
-            )  # fmt: skip
+        if directory:
+            require_own_folder(directory, settings, tasks.recorded(outline, dtype), {"tasks": tasks.fingerprint})
         model = loaded or read_model(settings.model, settings, layout, kernel_dtype=dtype)
         scorer = model if isinstance(model, Scorer) else Scorer(model, dtype, settings.batch_tokens, settings.attention)
         with hosts.phase("scoring"), recording(settings.profile_dir):
@@ -112,10 +106,23 @@ def output_folder(settings: EvalSettings) -> Iterator[epath.Path | None]:
     """The first host holds it for the block."""
     directory = epath.Path(settings.output_dir).expanduser() if settings.output_dir else None
     with contextlib.ExitStack() as stack:
-        if directory and hosts.is_leader():
-            refuse_inputs(directory, [settings.data, *(entry.get("data") for entry in settings.own_datasets.values())])
-            stack.enter_context(claimed(directory))
+        with hosts.failing_together():
+            if directory and hosts.is_leader():
+                inputs = [settings.data, *(entry.get("data") for entry in settings.own_datasets.values())]
+                refuse_inputs(directory, inputs)
+                stack.enter_context(claimed(directory))
         yield directory
+
+
+def require_own_folder(
+    directory: epath.Path, settings: EvalSettings, recorded: dict[str, Any], fingerprints: dict[str, str]
+) -> None:
+    """Every host refuses a folder in which the first finds other results."""
+    with hosts.failing_together():
+        if hosts.is_leader():
+            require_replaceable(
+                directory, recorded, fingerprints, overwrite=settings.overwrite, command=settings.command
+            )
 
 
 def resumed(
@@ -125,9 +132,7 @@ def resumed(
     model, settings = scorer.model, tasks.settings
     weights = digest(model.params, model.layout, scorer.dtype)
     fingerprints = {"tasks": tasks.fingerprint, "weights": weights, **(marks or {})}
-    if hosts.is_leader():
-        recorded = tasks.recorded(model, scorer.dtype)
-        require_replaceable(directory, recorded, fingerprints, overwrite=settings.overwrite, command=settings.command)
+    require_own_folder(directory, settings, tasks.recorded(model, scorer.dtype), fingerprints)
     model_key = [t0x.__version__, scorer.dtype, repr((model.family, model.config, model.adapter)), weights]
     return OutputCache(directory, model_key), fingerprints
 
@@ -146,11 +151,10 @@ def evaluate_into(
         return dataclasses.replace(results, fingerprints=results.fingerprints | marks)
     cache, fingerprints = resumed(directory, evaluation, scorer, marks)
     results = dataclasses.replace(evaluation.run(scorer, cache), fingerprints=fingerprints)
-    if hosts.is_leader():
-        if cache.reused:
-            log.info("Reused %d chunks of rows from the run that was stopped.", cache.reused)
-        results.write(directory, overwrite=evaluation.settings.overwrite)
-        cache.discard()
+    with hosts.failing_together():
+        if hosts.is_leader():
+            results.write(directory, overwrite=evaluation.settings.overwrite)
+    cache.discard()
     return results
 
 

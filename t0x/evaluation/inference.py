@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
+import jax
+
 from t0x.describing import described
 from t0x.errors import T0xError
 from t0x.evaluation.cache import OutputCache
@@ -52,9 +54,11 @@ class Inference:
     def run(self, queries: Iterable[A], rows: int | None) -> Iterator[tuple[A, Sequence[Any]]]:
         """Each query with its pairs' scores, or with its generated tokens. `rows` is for the progress bar."""
         scorer, done, is_last = self._scorer, 0, False
-        tokens = CALLS_PER_CHUNK * scorer.batch_tokens * scorer.model.layout.replicas
+        tokens = CALLS_PER_CHUNK * scorer.batch_tokens * scorer.team.layout.replicas * scorer.team.count
         chunks = _in_chunks(queries, max(1, tokens // max(self._settings.beams, self._settings.num_samples)))
-        with Progress("Running the model", rows, "row") as bar, ThreadPoolExecutor(1) as pool:
+        is_share = scorer.team.count == 1 and len(scorer.team.hosts) < jax.process_count()
+        doing = "Running the model" + " on the first host's rows" * is_share
+        with Progress(doing, rows, "row") as bar, ThreadPoolExecutor(1) as pool:
             upcoming = pool.submit(next, chunks)  # The host prepares one chunk while the model works on another.
             while not is_last:
                 chunk, is_last = upcoming.result()
@@ -94,7 +98,8 @@ class Inference:
 
     def _outputs(self, requests: Any, compute: Callable[[], Any], is_last: bool) -> Any:
         self._scorer.timing = Timing()
-        outputs = self._cache.get(requests, compute, is_last)
+        team = self._scorer.team
+        outputs = self._cache.get(requests, compute, is_last, team.hosts if team.count == 1 else None)
         self.seconds.update(dataclasses.asdict(self._scorer.timing))
         return outputs
 

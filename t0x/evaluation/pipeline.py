@@ -1,5 +1,6 @@
 """The path of a row, from its template to its score. Each stage is a stream, so memory stays flat."""
 
+import json
 from typing import Any
 
 import t0x
@@ -9,9 +10,10 @@ from t0x.evaluation.cache import OutputCache
 from t0x.evaluation.caveats import caveats
 from t0x.evaluation.examples import Unscored, make_examples
 from t0x.evaluation.inference import Inference
-from t0x.evaluation.predictions import Predictions
+from t0x.evaluation.predictions import Prediction, Predictions, parse_prediction
 from t0x.evaluation.queries import check_rows, make_queries
 from t0x.evaluation.results import Results
+from t0x.evaluation.sharing import Share
 from t0x.evaluation.suite import Suite
 from t0x.models.model import Model
 from t0x.scoring.scorer import Scorer
@@ -20,13 +22,15 @@ from t0x.scoring.scorer import Scorer
 def evaluate_suite(suite: Suite, scorer: Scorer, cache: OutputCache | None = None) -> Results:
     model, unscored = scorer.model, Unscored()
     encoding = model.encoding(suite.settings)
-    inference = Inference(scorer, encoding.stopping(suite.settings.stop), cache or OutputCache(), suite.settings)
+    share = Share(suite, scorer, unscored)  # On a pod, this host's rows.
+    inference = Inference(share.scorer, encoding.stopping(suite.settings.stop), cache or OutputCache(), suite.settings)
     tallies = [Tally(task.metrics) for task in suite.tasks]
 
-    examples = make_examples(suite, encoding, unscored)  # A template renders each row.
+    examples = make_examples(share.suite, encoding, unscored)  # A template renders each row.
     queries = make_queries(examples, encoding)  # The method turns each example into tokens.
-    outputs = inference.run(queries, sum(len(task.row_numbers) for task in suite.tasks))  # The model scores them.
-    predicted = ((asked.task_number, predict(asked, output)) for asked, output in outputs)  # A choice wins.
+    outputs = inference.run(queries, share.suite.row_count)  # The model scores them.
+    own = ((asked, predict(asked, output)) for asked, output in outputs)  # A choice wins.
+    predicted = share.gathered(own, Prediction.as_json, lambda line: parse_prediction(json.loads(line)))
     predictions = Predictions(tallies[number].add(prediction) for number, prediction in predicted)  # Metrics count it.
     if not predictions:
         check_rows(suite, encoding)  # Says why.
@@ -54,5 +58,9 @@ def recorded_settings(suite: Suite, model: Model, dtype: str) -> dict[str, Any]:
 
 def _blank(suite: Suite, number: int, unscored: Unscored) -> TaskResult:
     split = suite.tasks[number].split
-    names = split.task.dataset.name, split.split, split.task.template.name, split.task.name
-    return TaskResult(*names, skipped=unscored.skipped[number], invalid_rows=unscored.invalid[number])
+    template = split.task.template
+    return TaskResult(
+        split.task.dataset.name, split.split, template.name, split.task.name,
+        skipped=unscored.skipped[number], invalid_rows=unscored.invalid[number],
+        jinja=template.jinja, answer_choices=template.answer_choices,
+    )  # fmt: skip

@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import jax
+
 from t0x.errors import T0xError
 from t0x.evaluation.examples import EvalExample, Skipped, examples_of
 from t0x.evaluation.methods.base import Query
 from t0x.evaluation.settings import EvalSettings
 from t0x.evaluation.suite import Suite
+from t0x.runtime import hosts
 from t0x.tasks.questions import Invalid
 from t0x.tokens.encoding import Encoding
 
@@ -55,22 +58,30 @@ def check_rows(suite: Suite, encoding: Encoding | None) -> None:
     """Raises what can be found before the weights load: in each task's first example, and in all of a user's rows."""
     has_example, first_fault = False, None
     for task in suite.tasks:
-        is_first = True
         for example in examples_of(task, encoding, suite.settings):
             if isinstance(example, Invalid):
                 if task.task.is_strict:
                     raise task.split.fault(*example)
                 first_fault = first_fault or task.split.fault(*example)
             elif not isinstance(example, Skipped):
-                if encoding and is_first:
+                if encoding:
                     query_for(example, encoding)
-                has_example, is_first = True, False
-                if not (task.task.is_strict and encoding):
-                    break
+                has_example = True
+                break
     if not has_example:
         names = dict.fromkeys(f"{one.task.template.name!r} to {one.task.dataset.name}" for one in suite.tasks)
         cause = first_fault or f"The templates apply to none of the rows: {', '.join(names)}."
         raise T0xError(f"No row can be scored. {cause}")
+    if encoding:
+        with hosts.failing_together():
+            _check_own_rows(suite.share(jax.process_index(), jax.process_count()), encoding)
+
+
+def _check_own_rows(share: Suite, encoding: Encoding) -> None:
+    for task in (task for task in share.tasks if task.task.is_strict):
+        for example in examples_of(task, encoding, share.settings):
+            if isinstance(example, Invalid):
+                raise task.split.fault(*example)
 
 
 def make_queries(examples: Iterable[tuple[int, EvalExample]], encoding: Encoding) -> Iterator[Asked]:

@@ -1,7 +1,9 @@
 """What an evaluation covers: its tasks, each with its rows, its metrics and the rows from which its shots come."""
 
+import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -34,6 +36,19 @@ class Suite:
     tasks: list[SuiteTask]
     missing: list[str] = field(default_factory=list)  # Splits, each as "dataset split".
     left_out: list[str] = field(default_factory=list)
+
+    @property
+    def row_count(self) -> int:
+        return sum(len(task.row_numbers) for task in self.tasks)
+
+    def share(self, number: int, count: int) -> "Suite":
+        """One of `count` that take the rows in turn, so that all have about as much work."""
+        starts = itertools.accumulate((len(task.row_numbers) for task in self.tasks), initial=0)
+        tasks = [
+            dataclasses.replace(task, row_numbers=task.row_numbers[(number - start) % count :: count])
+            for task, start in zip(self.tasks, starts, strict=False)
+        ]
+        return dataclasses.replace(self, tasks=tasks)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -69,7 +84,7 @@ def open_suite(settings: EvalSettings, source: Source | None = None, direction: 
         with_target=not settings.unlabelled,
     )
     found = [
-        SuiteTask(split, _row_numbers(split, settings), _metrics(split.task, settings), opened.also.get(split.task))
+        SuiteTask(split, row_numbers_of(split, settings), _metrics(split.task, settings), opened.also.get(split.task))
         for split in opened.found
     ]
     return Suite(settings, found, _missing(opened.missing, tasks, settings), left_out)
@@ -102,7 +117,7 @@ def _refuse_unused_settings(settings: EvalSettings, metrics: Sequence[Metric]) -
             raise T0xError(f"--{name} is for the metric {metric.name}, which none of these tasks has.")
 
 
-def _row_numbers(split: TaskRows, settings: EvalSettings) -> Sequence[int]:
+def row_numbers_of(split: TaskRows, settings: EvalSettings) -> Sequence[int]:
     """The same rows for every template of a split. A larger sample contains a smaller one."""
     count = split.rows.count
     if settings.sample and settings.sample < count:

@@ -11,9 +11,9 @@ from etils import epath
 
 from t0x.errors import T0xError
 from t0x.evaluation.cache import OutputCache
-from t0x.evaluation.evaluate import opened_job, resumed
+from t0x.evaluation.evaluate import opened_job, require_own_folder, resumed
 from t0x.evaluation.evaluation import OpenedTasks, names_seqio_tasks
-from t0x.evaluation.results_dir import PREDICTIONS, require_replaceable, write_files
+from t0x.evaluation.results_dir import PREDICTIONS, write_files
 from t0x.evaluation.suite import open_suite
 from t0x.inference.rows import Line, RowInference
 from t0x.inference.settings import InferSettings
@@ -65,20 +65,19 @@ def run_inference(
             on_line(line)
             if directory and hosts.is_leader():
                 print(json.dumps(line), file=spool)
-        if not hosts.is_leader():
-            return None
         warnings = [*tasks.notes(), *(text.format(counts[key]) for key, text in _WARNINGS.items() if counts[key])]
-        for warning in warnings:
+        for warning in warnings * hosts.is_leader():
             log.warning("%s", warning)
         if not directory:
             return None
-        if cache.reused:
-            log.info("Reused %d chunks of rows from the run that was stopped.", cache.reused)
         recorded = tasks.recorded(scorer.model, scorer.dtype)
-        require_replaceable(directory, recorded, fingerprints, overwrite=settings.overwrite, command=settings.command)
+        require_own_folder(directory, settings, recorded, fingerprints)
         summary = {"kind": settings.command, "settings": recorded, "fingerprints": fingerprints, "rows": counts["row"]}
+        summary |= {"tasks": [], "datasets": [], "warnings": warnings}
         spool.seek(0)
-        write_files(directory, summary | {"tasks": [], "datasets": [], "warnings": warnings}, map(_Spooled, spool))
+        with hosts.failing_together():
+            if hosts.is_leader():
+                write_files(directory, summary, map(_Spooled, spool))
         cache.discard()
         return f"Wrote {counts['row']:,} predictions to {directory / PREDICTIONS}."
 

@@ -1,7 +1,8 @@
 """Inference on rows, with templates or with none, by the stages of an evaluation."""
 
 import dataclasses
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,8 @@ from t0x.evaluation.cache import OutputCache
 from t0x.evaluation.evaluation import SuiteEvaluation
 from t0x.evaluation.examples import Unscored, make_examples
 from t0x.evaluation.inference import Inference
-from t0x.evaluation.queries import is_truncated, make_queries
+from t0x.evaluation.queries import Asked, is_truncated, make_queries
+from t0x.evaluation.sharing import Share
 from t0x.inference.settings import InferSettings
 from t0x.scoring.scorer import Scorer
 
@@ -25,21 +27,12 @@ class RowInference(SuiteEvaluation):
         assert isinstance(settings, InferSettings)
         tasks = [dataclasses.replace(x, row_numbers=settings.shard_of(x.row_numbers)) for x in self.suite.tasks]
         encoding = scorer.model.encoding(settings)
-        examples = make_examples(dataclasses.replace(self.suite, tasks=tasks), encoding, self.unscored)
-        inference = Inference(scorer, encoding.stopping(settings.stop), cache, settings)
-        outputs = inference.run(make_queries(examples, encoding), sum(len(task.row_numbers) for task in tasks))
-        for (_, example, query), output in outputs:
-            task, answer = example.task, query.read(output)
-            yield {
-                "dataset": task.dataset.name,
-                "template": task.template.name,
-                "row": example.row,
-                "input": query.input,
-                "prediction": answer.text,
-                **answer.details,
-                "truncated": is_truncated(example, query) or None,
-                "lost_characters": example.lost_characters or None,
-            }
+        share = Share(dataclasses.replace(self.suite, tasks=tasks), scorer, self.unscored)
+        examples = make_examples(share.suite, encoding, self.unscored)
+        inference = Inference(share.scorer, encoding.stopping(settings.stop), cache, settings)
+        outputs = inference.run(make_queries(examples, encoding), share.suite.row_count)
+        own = ((asked, _line(asked, output)) for asked, output in outputs)
+        return (line for _, line in share.gathered(own, json.dumps, json.loads))
 
     def notes(self) -> Iterator[str]:
         if self.suite.missing:
@@ -50,3 +43,18 @@ class RowInference(SuiteEvaluation):
         for number, rows in self.unscored.invalid.items():
             name, first = self.suite.tasks[number].task.name, rows[0]
             yield f"{len(rows):,} invalid rows of {name} have no line. In row {first['row']}, {first['cause']}."
+
+
+def _line(asked: Asked, output: Sequence[Any]) -> Line:
+    _, example, query = asked
+    task, answer = example.task, query.read(output)
+    return {
+        "dataset": task.dataset.name,
+        "template": task.template.name,
+        "row": example.row,
+        "input": query.input,
+        "prediction": answer.text,
+        **answer.details,
+        "truncated": is_truncated(example, query) or None,
+        "lost_characters": example.lost_characters or None,
+    }

@@ -15,6 +15,7 @@ class Chip(NamedTuple):
     teraflops: float  # Dense, in bfloat16; in float32 for a chip that lacks that.
     cores: int = 1  # That a TPU slice's name counts for each device.
     has_bfloat16: bool = True
+    per_host: int = 8  # Devices, on the usual machines.
 
     @property
     def usable_share(self) -> float:
@@ -28,10 +29,10 @@ class Chip(NamedTuple):
 
 CHIPS = {
     "v3": Chip("tpu", "TPU v3", 16, 61.5),
-    "v4": Chip("tpu", "TPU v4", 32, 275, cores=2),
-    "v5e": Chip("tpu", "TPU v5( lite|e)", 16, 197),
-    "v5p": Chip("tpu", "TPU v5p?$", 95, 459, cores=2),
-    "v6e": Chip("tpu", "TPU v6( lite|e)", 32, 918),
+    "v4": Chip("tpu", "TPU v4", 32, 275, cores=2, per_host=4),
+    "v5e": Chip("tpu", "TPU v5( lite|e)", 16, 197, per_host=4),
+    "v5p": Chip("tpu", "TPU v5p?$", 95, 459, cores=2, per_host=4),
+    "v6e": Chip("tpu", "TPU v6( lite|e)", 32, 918, per_host=4),
     "T4": Chip("gpu", r".*\bT4\b", 15, 8.1, has_bfloat16=False),
     "L4": Chip("gpu", r".*\bL4\b", 22.5, 121),
     "L40S": Chip("gpu", r".*\bL40S\b", 45, 362),

@@ -2,22 +2,28 @@
 
 import contextlib
 import importlib.util
+import itertools
 import json
 import os
 import subprocess
 import sys
+import threading
+import time
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import jax
-import numpy as np
-from jax.experimental import multihost_utils
+from jax._src.distributed import global_state  # JAX has no public name for its key-value store.
 
 from t0x.errors import T0xError, first_line
+from t0x.runtime.gpus import own_gpus, visible_gpus
 
 _HEARTBEAT_SECONDS = 60
 _JOINING_SECONDS = 300
+_WAITING_MILLISECONDS = 20 * 24 * 3600 * 1000  # For a host that is alive. The heartbeat finds one that is not.
+_LONGEST_POLL_SECONDS = 0.5
 _LAUNCHER_SIZES = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
 
 # JAX aborts a process whose peer is lost, before Python can say anything. This child outlives it, and says it.
@@ -34,6 +40,7 @@ if last.strip():
 
 _witness: subprocess.Popen[bytes] | None = None
 _phases: list[str] = []
+_rounds: dict[str, Iterator[int]] = defaultdict(itertools.count)  # Of each kind of exchange.
 
 
 def join(
@@ -49,13 +56,13 @@ def join(
     if jax.distributed.is_initialized() or not (is_named or is_launched or _may_be_a_tpu_pod()):
         return
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    gpus = [] if os.environ.get("JAX_LOCAL_DEVICE_IDS") else visible_gpus()
     try:
         jax.distributed.initialize(
             coordinator_address,
             count,
             index,
-            # JAX would give each process one GPU, and leave the node's others idle. With none named, it takes them all.
-            local_device_ids=[] if _has_its_node() and not os.environ.get("JAX_LOCAL_DEVICE_IDS") else None,
+            local_device_ids=[] if gpus else None,  # They are chosen below.
             initialization_timeout=seconds or _JOINING_SECONDS,
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         )
@@ -65,6 +72,9 @@ def join(
                 f"Could not join the other hosts: {first_line(error)} Outside Cloud TPU, Slurm and Open MPI, give "
                 "--coordinator_address HOST:PORT, --process_count and --process_index."
             ) from error
+        return
+    if own := own_gpus(gpus, global_state.process_id, _store(), seconds or _JOINING_SECONDS):
+        jax.config.update("jax_cuda_visible_devices", ",".join(map(str, own)))
 
 
 def _may_be_a_tpu_pod() -> bool:
@@ -74,15 +84,17 @@ def _may_be_a_tpu_pod() -> bool:
     return bool(importlib.util.find_spec("libtpu")) and not is_alone
 
 
-def _has_its_node() -> bool:
-    """Whether the launcher has put no other process of the job on this node."""
-    if size := os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE"):
-        return size == "1"
-    return os.environ.get("SLURM_STEP_NUM_TASKS", "") == os.environ.get("SLURM_STEP_NUM_NODES")
+def _store() -> Any:
+    return global_state.client
 
 
 def are_several() -> bool:
     return jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def are_in_step() -> bool:
+    """Whether all hosts are running this same code, so that they may exchange values."""
+    return bool(_phases) and threading.current_thread() is threading.main_thread()
 
 
 def is_leader() -> bool:
@@ -90,19 +102,52 @@ def is_leader() -> bool:
     return not are_several() or jax.process_index() == 0
 
 
-def gather(value: Any) -> list[Any]:
-    """Every host's `value`, which must be JSON. All hosts call this at the same point, from their main threads."""
-    if not are_several():
+def gather(value: Any, among: tuple[int, ...] | None = None) -> list[Any]:
+    """The `value` of every host, or of those `among`. It must be JSON, and they all call this at the same point.
+
+    Values go through the coordinator and not the devices, so this neither waits for those nor leaves them idle.
+    """
+    first, *others = among or range(jax.process_count() if are_several() else 1)
+    if not others:
         return [value]
-    own = json.dumps(value).encode()
-    longest = int(multihost_utils.process_allgather(np.int32(len(own))).max())
-    padded = np.frombuffer(own.ljust(1 << longest.bit_length()), np.uint8)  # Few sizes, because each is compiled.
-    return [json.loads(text.tobytes()) for text in multihost_utils.process_allgather(padded)]
+    store, own = _store(), json.dumps(value)
+    number = next(_rounds[name := f"t0x/gather/{first}-{others[-1]}"])
+    if jax.process_index() != first:
+        store.key_value_set(f"{name}/{number}/{jax.process_index()}", own)
+        return list(json.loads(store.blocking_key_value_get(f"{name}/{number}/all", _WAITING_MILLISECONDS)))
+    theirs = (store.blocking_key_value_get(f"{name}/{number}/{host}", _WAITING_MILLISECONDS) for host in others)
+    store.key_value_set(f"{name}/{number}/all", joined := f"[{','.join([own, *theirs])}]")
+    store.key_value_delete(f"{name}/{number - 1}")  # All have read that, since they have come to this.
+    return list(json.loads(joined))
 
 
-def from_leader(value: Any) -> Any:
-    """The leader's `value`. No host goes on until all have come this far."""
-    return gather(value if is_leader() else None)[0]
+def from_leader(value: Any, among: tuple[int, ...] | None = None) -> Any:
+    """The first host's `value`. No host goes on until all have come this far."""
+    return gather(value if (jax.process_index() == among[0] if among else is_leader()) else None, among)[0]
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """For work that differs between hosts. One that fails raises at once, and the others when they end the block."""
+    if not are_several():
+        yield
+        return
+    store, folder = _store(), f"t0x/outcomes/{next(_rounds['outcomes'])}"
+    try:
+        yield
+    except Exception as error:
+        fault = str(error) if isinstance(error, T0xError) else f"Host {jax.process_index()} failed: {error!r}"
+        with contextlib.suppress(jax.errors.JaxRuntimeError):  # The coordinator may have left for the same cause.
+            store.key_value_set(f"{folder}/{jax.process_index()}", json.dumps(fault))
+        raise
+    store.key_value_set(f"{folder}/{jax.process_index()}", json.dumps(None))
+    for polls in itertools.count(1):
+        outcomes = [json.loads(outcome) for _, outcome in store.key_value_dir_get(folder)]
+        for fault in (fault for fault in outcomes if fault is not None):
+            raise T0xError(fault)
+        if len(outcomes) == jax.process_count():
+            return
+        time.sleep(min(polls / 200, _LONGEST_POLL_SECONDS))
 
 
 @contextlib.contextmanager

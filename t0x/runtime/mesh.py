@@ -1,5 +1,6 @@
 """Where arrays live. Arrays have logical axes, and one table maps those to the axes of a mesh of devices."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -9,9 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import mesh_utils
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from t0x.errors import T0xError, unknown_name
+from t0x.runtime.hardware import Chip
 from t0x.settings import DEFAULT_AXIS_RULES, DEFAULT_MESH, AxisRules
 
 Axes = Sequence[str | None]
@@ -31,16 +33,25 @@ class Layout:
         return self.target or (self.mesh.devices.flat[0].platform if self.mesh else jax.default_backend())
 
     @property
-    def gpu_bytes(self) -> int | None:
-        """What JAX may use of each GPU."""
-        if self.platform != "gpu":
+    def device_bytes(self) -> int | None:
+        """What JAX may use of each accelerator."""
+        if self.platform == "cpu":
             return None
         return self.target_bytes if self.target else (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+    @property
+    def gpu_bytes(self) -> int | None:
+        return self.device_bytes if self.platform == "gpu" else None
 
     @property
     def replicas(self) -> int:
         """The number of parts into which the rows of a batch are split."""
         return self.parts("batch")
+
+    def resized(self, sizes: Mapping[str, int]) -> "Layout":
+        """With a mesh of other sizes and no devices, to work out how arrays would be split."""
+        mesh: Any = AbstractMesh(tuple(sizes.values()), tuple(sizes))
+        return dataclasses.replace(self, mesh=mesh, target=self.platform, target_bytes=self.device_bytes)
 
     def parts(self, logical_axis: str) -> int:
         return math.prod(self.mesh.shape[axis] for axis in dict(self.rules)[logical_axis]) if self.mesh else 1
@@ -81,8 +92,11 @@ class Layout:
 
         return jax.tree.map(place, batch) if self.mesh else batch
 
+    def replicated(self, x: jax.Array) -> jax.Array:
+        return x if x.is_fully_replicated and x.committed else _gather(x, self.sharding())
+
     def to_host(self, x: jax.Array) -> np.ndarray:
-        return np.asarray(x if x.is_fully_addressable or x.is_fully_replicated else _gather(x, self.sharding()))
+        return np.asarray(x if x.is_fully_addressable else self.replicated(x))
 
     def host_groups(self) -> list[list[int]]:
         """The hosts that need the same rows, because they share replicas. Each group has as many replicas."""
@@ -112,17 +126,28 @@ def make_layout(
     devices = devices or jax.devices()
     if DEFAULT_MESH | dict(mesh or {}) == DEFAULT_MESH:  # Slices are far apart, so each keeps all of the weights.
         mesh = DEFAULT_MESH | {"data": _tpu_slices(devices)}
-    sizes = _mesh_sizes(mesh or DEFAULT_MESH, len(devices))
+    sizes, rules = _mesh_sizes(mesh or DEFAULT_MESH, len(devices)), _rules(logical_axis_rules)
+    if len(devices) == 1 and target is None and devices[0] == jax.devices()[0]:
+        return Layout()
+    return Layout(Mesh(_arrange(list(sizes.values()), devices), tuple(sizes)), rules, target)
+
+
+def planned_layout(mesh: Mapping[str, int], logical_axis_rules: AxisRules, chip: Chip, devices: int) -> Layout:
+    """For devices that are not at hand. Nothing can run on it."""
+    return Layout(None, _rules(logical_axis_rules), chip.platform, chip.usable_bytes).resized(
+        _mesh_sizes(mesh, devices)
+    )
+
+
+def _rules(given: AxisRules | None) -> tuple[tuple[str, tuple[str, ...]], ...]:
     rules = {}
-    for axis, names in (DEFAULT_AXIS_RULES | dict(logical_axis_rules or {})).items():
+    for axis, names in (DEFAULT_AXIS_RULES | dict(given or {})).items():
         if axis not in DEFAULT_AXIS_RULES:
             raise unknown_name("logical axis", axis, DEFAULT_AXIS_RULES)
         rules[axis] = (names,) if isinstance(names, str) else tuple(names or ())
-        for name in set(rules[axis]) - sizes.keys():
-            raise unknown_name("mesh axis", name, sizes)
-    if len(devices) == 1 and target is None and devices[0] == jax.devices()[0]:
-        return Layout()
-    return Layout(Mesh(_arrange(list(sizes.values()), devices), tuple(sizes)), tuple(rules.items()), target)
+        for name in set(rules[axis]) - DEFAULT_MESH.keys():
+            raise unknown_name("mesh axis", name, DEFAULT_MESH)
+    return tuple(rules.items())
 
 
 def _mesh_sizes(given: Mapping[str, int], count: int) -> dict[str, int]:

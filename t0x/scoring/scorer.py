@@ -1,6 +1,8 @@
 """The one scoring primitive: the log-likelihood of each continuation of each context."""
 
 import contextlib
+import copy
+import dataclasses
 import functools
 import gc
 import itertools
@@ -10,17 +12,19 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
+import jax
 import numpy as np
 
 from t0x.errors import T0xError
 from t0x.models.adapting import merged
 from t0x.models.model import Model
 from t0x.models.module import Hidden, Params
-from t0x.models.weights import by_path, nested
+from t0x.models.weights import by_path, nested, weight_shardings
 from t0x.ops.compute import Attention, Compute, default_attention
 from t0x.ops.matmul import cast_kernels, dtype_for
+from t0x.runtime import hosts
 from t0x.runtime.compilation_cache import enable_compilation_cache
 from t0x.runtime.programs import Programs
 from t0x.runtime.stages import Call
@@ -32,6 +36,7 @@ from t0x.scoring.generation import Pool, generate
 from t0x.scoring.output_layer import OutputLayer, States
 from t0x.scoring.prefix_tree import Choices
 from t0x.scoring.request import Request, Score
+from t0x.scoring.strategy import choose_team, default_batch_tokens
 from t0x.tokens.vocabulary import Tokens
 
 _BATCHES_IN_FLIGHT = 2  # One computes while the host lays out the other; on a CPU, each fills the other's idle cores.
@@ -69,7 +74,8 @@ class Timing:
 class Scorer:
     """Scores token sequences under one model. It keeps what it compiles, so make one and reuse it.
 
-    `batch_tokens` sets the size of a call. It changes speed and memory, but not the scores.
+    `batch_tokens` sets the size of a call. It changes speed and memory, but not the scores. On several hosts, all
+    make the same calls and get the same answers, and the requests are shared out among them.
     """
 
     def __init__(
@@ -82,9 +88,11 @@ class Scorer:
         enable_compilation_cache()
         self.dtype = dtype_for(model.params, dtype)
         self.timing = Timing()  # Of the latest call.
-        self.batch_tokens = batch_tokens or (1024 if model.layout.platform == "cpu" else 8192)
+        self.batch_tokens = batch_tokens or default_batch_tokens(model.layout)
         attention = attention or default_attention(model.layout, self.dtype, model.config.head_dim)
-        self._network = network = model.family(model.config, Compute(self.dtype, model.layout, attention))
+        compute = Compute(self.dtype, model.layout, attention)
+        self.team = choose_team(model, compute, self.batch_tokens)
+        self._network = network = model.family(model.config, dataclasses.replace(compute, layout=self.team.layout))
         self._positions = positions = max(1, self.batch_tokens // 4)
         self._passes: Passes = (
             EncoderDecoderPasses(network, self.batch_tokens)
@@ -105,11 +113,29 @@ class Scorer:
         for name in ("_params", "_output_params"):
             vars(self).pop(name, None)
 
+    def apart(self) -> Self:
+        """A scorer for requests that only this host's team makes. Every host calls this at the same point."""
+        if self.team.count == 1:
+            return self
+        _ = self._params  # Copying the weights takes all the hosts.
+        own = copy.copy(self)
+        own.team = dataclasses.replace(self.team, number=0, count=1)
+        return own
+
     @functools.cached_property
     def _params(self) -> Params:
         """An adapter is merged, so that it costs nothing."""
         model = self.model
-        return cast_kernels(merged(model.adapter, model.params), self.dtype)
+        params = cast_kernels(merged(model.adapter, model.params), self.dtype)
+        if self.team.layout == model.layout:
+            return params
+        return dict(
+            jax.tree.map(
+                lambda weight, sharding: self.team.copy(weight, model.layout, sharding),
+                params,
+                weight_shardings(self._network, params),
+            )
+        )
 
     @functools.cached_property
     def _output_params(self) -> Params:
@@ -122,10 +148,13 @@ class Scorer:
         with self._timed():
             for number, (context, own) in enumerate(requests):
                 self._check(number, context, *own)
+            if self.team.count > 1:
+                rows = self._shared_out(requests, lambda scorer, own: scorer.score(own, on_progress))
+                return [[Score(*score) for score in row] for row in rows]
             batches = self._passes.plan([(tuple(context), tuple(one)) for context, own in requests for one in own])
             trees = [tree for batch in batches for tree in batch.trees]
             output = OutputLayer(self._network, self._output_params, self._positions, trees)
-            if self.model.layout.mesh is None:
+            if self.team.layout.mesh is None:
                 self._compile(batches, output)
             with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool:
                 scores = output.score(self._programs.call, self._states(pool, batches, on_progress))
@@ -158,9 +187,22 @@ class Scorer:
             if not 0 < limit <= room + 1 - len(context):
                 raise T0xError(f"Request {number} asks for {limit} tokens after {len(context):,}, which cannot be.")
         with self._timed():
+            if self.team.count > 1:
+                rows = self._shared_out(
+                    requests, lambda scorer, own: scorer.decode(own, is_finished, decoding, on_progress)
+                )
+                return [[Generated(tuple(tokens), score) for tokens, score in row] for row in rows]
             weights = self._params, self._output_params
             pool = Pool(self._network, *weights, self._programs.call, self.batch_tokens, decoding)
             return generate(pool, requests, is_finished, on_progress)
+
+    def _shared_out(self, requests: Sequence[Any], answer: Callable[["Scorer", Sequence[Any]], Any]) -> list[Any]:
+        """The teams take the requests in turn. Every host gets all the answers, as JSON."""
+        team, scorer = self.team, self.apart()
+        with hosts.failing_together():
+            own = answer(scorer, requests[team.number :: team.count])
+        by_team = team.gather(own)
+        return [by_team[number % team.count][number // team.count] for number in range(len(requests))]
 
     def _check(self, number: int, *sequences: Tokens) -> None:
         limit = self.model.config.vocab_size
@@ -186,7 +228,7 @@ class Scorer:
 
     def _states(self, pool: ThreadPoolExecutor, batches: Sequence[Any], on_progress: Progress) -> Iterator[States]:
         """The first batches start at once, before anything is asked of the result."""
-        layout, done = self.model.layout, np.cumsum([batch.size for batch in batches])
+        layout, done = self.team.layout, np.cumsum([batch.size for batch in batches])
         compute = functools.partial(self._passes.states, self._programs.call, self._params)
 
         def start(batch: Any) -> Callable[[], Any]:
