@@ -1,5 +1,6 @@
 """Real processes, joined on loopback."""
 
+import json
 import os
 import signal
 import socket
@@ -12,8 +13,9 @@ import pytest
 
 import t0x
 from t0x.checkpoints.model_dir import saved_steps
+from tests import on_hosts
 from tests.interruptions import command, has_reached, losses
-from tests.support import SAMPLE, read_lines
+from tests.support import ROOT, SAMPLE, read_lines, write_rows
 
 RUN = {
     "BATCH_SIZE": 6,
@@ -22,14 +24,14 @@ RUN = {
 }
 
 
-def start(arguments, count=2):
+def start(arguments, count=2, devices=1):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     return [
         subprocess.Popen(
             [*arguments, f"--coordinator_address={address}", f"--process_count={count}", f"--process_index={index}"],
-            env=os.environ | {"JAX_COORDINATOR_BIND_ADDRESS": address},
+            env=os.environ | {"JAX_COORDINATOR_BIND_ADDRESS": address, "JAX_NUM_CPU_DEVICES": str(devices)}, cwd=ROOT,
             stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
         )
         for index in range(count)
@@ -62,7 +64,7 @@ def test_six_steps_on_two_hosts_equal_three_on_two_and_three_on_one(tiny_folder,
     assert [(x["examples"], x["tokens"]) for x in whole] == [(x["examples"], x["tokens"]) for x in parts]
 
 
-def test_two_hosts_score_each_row_once(tiny_folder, tmp_path):
+def test_two_hosts_that_share_the_weights_score_each_row_once(tiny_folder, tmp_path):
     flags = ["--model", tiny_folder, "--tasks", "super_glue/rte", "--data_dir", SAMPLE, "--output_dir", tmp_path]
     finish(start([sys.executable, "-m", "t0x.eval", *flags, "--gin.MESH={'tensor': 2}"]))
     both, one = (
@@ -71,6 +73,38 @@ def test_two_hosts_score_each_row_once(tiny_folder, tmp_path):
     )
     assert [(p.template, p.row) for p in both] == [(p.template, p.row) for p in one]
     np.testing.assert_allclose([p.scores for p in both], [p.scores for p in one], atol=1e-4)
+
+
+def with_invalid_rows(folder):
+    rows = [{"premise": f"It is {n}.", "hypothesis": "It is.", "label": 7 if n in (1, 4) else n % 2} for n in range(13)]
+    write_rows(folder, "super_glue/rte", "validation", rows)
+    return str(folder)
+
+
+def test_each_host_answers_its_own_rows_and_all_get_one_devices_results(tiny_folder, tmp_path):
+    """The evaluation first fails on one host, and then continues."""
+    given = json.dumps({"model": str(tiny_folder), "folder": with_invalid_rows(tmp_path / "two")})
+    processes = start([sys.executable, "-m", "tests.on_hosts", given], devices=2)
+    one = json.loads(json.dumps(on_hosts.outcome(tiny_folder, with_invalid_rows(tmp_path / "one"))))
+    assert "unlucky" in one["exact"]["fault"]
+    assert [(skipped, len(invalid)) for *_, skipped, invalid in one["exact"]["tasks"]] == [(0, 2), (3, 0)]
+    both = [json.loads(out.splitlines()[-1]) for out, _ in finish(processes)]
+    for number, host in enumerate(both):
+        assert (host["team"], host["exact"]) == ([[number], 2], one["exact"])
+        assert host["rendered"] == [0, *range(number, 13, 2)]  # The first is checked before the weights load.
+        assert host["bytes_moved"] <= 2 * one["bytes_moved"]
+        np.testing.assert_allclose(host["scores"], one["scores"], atol=1e-4)
+    assert both[0]["scored_anew"] < both[1]["scored_anew"] < one["scored_anew"]
+    assert sorted(path.name for path in (tmp_path / "two/results").iterdir()) == ["predictions.jsonl", "results.json"]
+
+
+def test_two_hosts_infer_what_one_does(tiny_folder, tmp_path):
+    (tmp_path / "prompts.txt").write_text("\n".join(prompts := [f"Is it {n}?" for n in range(5)]))
+    flags = ["--model", tiny_folder, "--data", tmp_path / "prompts.txt", "--temperature=1", "--max_tokens=4"]
+    processes = start([sys.executable, "-m", "t0x.infer", *flags, "--output_dir", tmp_path / "out"])
+    alone = t0x.generate(tiny_folder, prompts, temperature=1, max_tokens=4)
+    assert ["Wrote 5 predictions" in out for out, _ in finish(processes)] == [True, False]
+    assert [line["prediction"] for line in read_lines(tmp_path / "out/predictions.jsonl")] == alone
 
 
 def test_sigterm_on_one_host_saves_on_all(tiny_folder, tmp_path):
