@@ -22,7 +22,7 @@ from t0x.models.adapting import merged
 from t0x.models.model import Model
 from t0x.models.module import Hidden, Params
 from t0x.models.weights import by_path, nested, weight_shardings
-from t0x.ops.compute import Attention, Compute, default_attention
+from t0x.ops.compute import Attention, Compute
 from t0x.ops.matmul import cast_kernels, dtype_for
 from t0x.runtime import hosts
 from t0x.runtime.compilation_cache import enable_compilation_cache
@@ -89,7 +89,7 @@ class Scorer:
         self.dtype = dtype_for(model.params, dtype)
         self.timing = Timing()  # Of the latest call.
         self.batch_tokens = batch_tokens or default_batch_tokens(model.layout)
-        attention = attention or default_attention(model.layout, self.dtype, model.config.head_dim)
+        attention = model.attention(self.dtype, attention)
         compute = Compute(self.dtype, model.layout, attention)
         self.team = choose_team(model, compute, self.batch_tokens)
         self._network = network = model.family(model.config, dataclasses.replace(compute, layout=self.team.layout))
