@@ -14,7 +14,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 SLOW = {
     "adapters", "api", "checkpoint_series", "conventions", "decoding", "devices", "docs", "editor", "experiments",
     "flipped", "harness", "hosts", "infer", "interruptions", "notebooks", "own_parts", "references", "seqio",
-    "seqio_evaluation", "sharding", "t5x", "t5x_files", "training_step", "wheel",
+    "seqio_evaluation", "sharding", "t5x", "t5x_files", "training_step", "wheel", "hub", "first_runs",
 }  # fmt: skip
 
 
@@ -62,6 +62,37 @@ def tiny_folder(tiny, tmp_path_factory):
     folder = write_huggingface(tiny, tmp_path_factory.mktemp("tiny"))
     (folder / "tokenizer_config.json").write_text('{"add_eos_token": false}')
     return folder
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """An empty stand-in for the Hub, which this process uses in place of the real one, with empty caches."""
+    import datasets
+    import huggingface_hub
+
+    from t0x.prompts.archive import cached_archive
+    from t0x.runtime.compilation_cache import enable_compilation_cache
+    from t0x.sources import hub_download
+    from tests.stand_ins import Hub
+
+    enable_compilation_cache()  # In its usual place, and not in the empty one.
+    monkeypatch.setenv("T0X_TEMPLATES", os.environ.get("T0X_TEMPLATES") or str(cached_archive()))
+    with Hub() as hub:
+        for name, value in (environment := hub.environment(tmp_path / "home")).items():
+            monkeypatch.setenv(name, value)
+        for module in (huggingface_hub.constants, datasets.config):  # They read the environment when imported.
+            for name, value in list(vars(module).items()):
+                if isinstance(value, str) and value.startswith("https://huggingface.co"):
+                    monkeypatch.setattr(module, name, value.replace("https://huggingface.co", hub.url))
+                elif name in ("ENDPOINT", "HF_ENDPOINT"):
+                    monkeypatch.setattr(module, name, hub.url)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", environment["HF_HUB_CACHE"])
+        monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+        hub_download._p3_listing.cache_clear()
+        huggingface_hub.close_session()  # The next one takes the stand-in for its proxy.
+        yield hub
+        huggingface_hub.close_session()
+        assert hub.refused == []
 
 
 @pytest.fixture

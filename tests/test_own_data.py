@@ -81,11 +81,9 @@ def test_rows_in_memory_and_in_parquet(scorer, tmp_path):
         assert asked(scorer, data) == EXPECTED
 
 
-def test_a_hub_dataset_is_read_through_datasets(scorer, monkeypatch):
-    wanted = []
-    monkeypatch.setattr(datasets, "load_dataset", lambda *name, split: wanted.append((*name, split)) or ROWS)
+def test_a_hub_dataset_is_read_through_datasets(scorer, hub):
+    hub.push_tables("someone/reviews", {"long": {"validation": ROWS * 2}, "short": {"validation": ROWS}})
     assert asked(scorer, "someone/reviews:short", data_dir=SAMPLE) == EXPECTED
-    assert wanted == [("someone/reviews", "short", "validation")]
 
 
 def test_unquoted_tsv_keeps_its_quotes(scorer, tmp_path):

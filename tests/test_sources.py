@@ -1,6 +1,6 @@
-import dataclasses
 import gzip
 import json
+import pkgutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,7 +10,7 @@ from t0x import T0xError
 from t0x.tasks.catalog import CATALOG
 from t0x.tasks.dataset_tasks import format_tasks_of, ranked_tasks_of, tasks_of
 from t0x.tasks.mixtures import find_tasks
-from t0x.tasks.splits import MissingDataError, Source, require_tasks
+from t0x.tasks.splits import MissingDataError, Source, open_tasks, require_tasks
 from tests.support import SAMPLE, write_rows
 
 RTE = CATALOG["super_glue/rte"]
@@ -64,41 +64,19 @@ def test_one_error_lists_all_missing_data():
     assert "facebook/anli" in str(raised.value)
 
 
-@pytest.fixture
-def hub_repository(tmp_path, monkeypatch):
-    """A folder laid out as a dataset repository on the Hub is."""
-    import datasets
+@pytest.mark.parametrize(
+    "name", ["download_manager.NonMatchingChecksumError", "util.DownloadError", "extractor.ExtractError"]
+)
+def test_a_tfds_download_that_fails_is_missing_data(name, monkeypatch):
+    import tensorflow_datasets as tfds
 
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-    for subset, rows in (("rte", ROWS), ("cb", ROWS[:1])):
-        (tmp_path / "repository" / subset / "validation").mkdir(parents=True)
-        pq.write_table(pa.Table.from_pylist(rows), tmp_path / "repository" / subset / "validation/0000.parquet")
-    configs = [
-        {"config_name": s, "data_files": [{"split": "validation", "path": f"{s}/validation/*"}]} for s in ("cb", "rte")
-    ]
-    (tmp_path / "repository/README.md").write_text(f"---\nconfigs: {json.dumps(configs)}\n---\n")
-    return tmp_path / "repository"
+    def fail(*_, **__):
+        raise pkgutil.resolve_name(f"tensorflow_datasets.core.download.{name}")("The file is not as it was.")
 
-
-def test_hub_source_picks_subset_and_split(hub_repository):
-    dataset = dataclasses.replace(RTE, hub_id=str(hub_repository))
-    assert everything(Source().rows(dataset, "validation")) == ROWS
-    with pytest.raises(MissingDataError, match="did not load from the Hub"):
-        Source().rows(dataset, "train")
-
-
-def test_a_script_dataset_is_read_from_its_parquet_copy(hub_repository, monkeypatch):
-    import datasets
-
-    load = datasets.load_dataset
-    (hub_repository / "repository.py").write_text("raise SystemExit")
-
-    def load_locally(path, *arguments, data_files=None, **options):
-        data_files = data_files and data_files.replace("hf://datasets/", "").replace("@refs/convert/parquet", "")
-        return load(path, *arguments, data_files=data_files, **options)
-
-    monkeypatch.setattr(datasets, "load_dataset", load_locally)
-    assert everything(Source().rows(dataclasses.replace(RTE, hub_id=str(hub_repository)), "validation")) == ROWS
+    monkeypatch.setattr(tfds, "data_source", fail)
+    opened = open_tasks(find_tasks("super_glue/rte"), None, Source(name="tfds"))
+    assert list(opened.missing) == list(opened.failed) == ["super_glue/rte validation"]
+    assert "The file is not as it was." in opened.missing["super_glue/rte validation"]
 
 
 @pytest.mark.parametrize("name", [name for name, dataset in CATALOG.items() if dataset.tfds_name])
@@ -152,16 +130,3 @@ def test_an_evaluation_goes_on_without_what_is_given_out_on_request():
         require_tasks(tasks, None, Source(SAMPLE), for_training=True)
     with pytest.raises(MissingDataError, match="only on request"):
         require_tasks(find_tasks("story_cloze/2016"), None, Source(SAMPLE))
-
-
-def test_only_what_the_folder_lacks_is_downloaded_and_only_if_asked(monkeypatch):
-    import datasets
-
-    wanted, tasks = [], find_tasks("super_glue/rte,super_glue/cb,story_cloze/2016")
-    monkeypatch.setattr(datasets, "load_dataset", lambda *name, split: wanted.append((*name, split)) or ROWS)
-    with pytest.raises(MissingDataError, match=r"(?s)super_glue/cb validation.*--download_missing"):
-        require_tasks(tasks, None, Source(SAMPLE))
-    assert wanted == []
-    opened = require_tasks(tasks, None, Source(SAMPLE, download_missing=True))
-    assert wanted == [("aps/super_glue", "cb", "validation")]
-    assert list(opened.missing) == ["story_cloze/2016 validation"]

@@ -122,7 +122,7 @@ def _render(flags: argparse.Namespace) -> None:
     tasks = find_tasks(flags.tasks or list(source.own), own=source.own)
     for part in require_tasks(tasks, flags.split, source, with_target=with_target).found:
         # P3's templates are shown as promptsource renders them, and a user's as they would be scored.
-        render = part.task.render if part.task.is_strict else part.task.template.render
+        render = part.task.render if part.task.is_strict or part.task.read_rendered else part.task.template.render
         for index in range(part.rows.count)[: flags.limit]:
             prompt = None
             for has_target in dict.fromkeys([with_target, False]):  # A row with a bad label still shows its input.
@@ -134,7 +134,7 @@ def _render(flags: argparse.Namespace) -> None:
                         print(part.fault(index, error), file=sys.stderr)
             if prompt:
                 where = {"split": part.split, "template": part.task.template.name, "row": index}
-                if has_target:
+                if has_target and not part.task.read_rendered:
                     again = functools.partial(render, index=index, seed=flags.seed)
                     prompt = with_all_answers(prompt, part.task, part.rows, index, again)
                 shown = {"input": prompt.input, "target": prompt.target, "choices": prompt.choices}

@@ -18,7 +18,7 @@ _NORMALIZATIONS = ["raw", "token", "character", "unconditional"]
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data_dir", help="a folder of <dataset>/<split>.jsonl.gz; without it, rows are downloaded")
-    parser.add_argument("--data_source", choices=["hub", "tfds"], help="where rows are downloaded from (default: hub)")
+    parser.add_argument("--data_source", choices=["hub", "tfds", "p3"], help="where rows come from (default: hub)")
     parser.add_argument("--download_missing", action="store_true", default=None, help="download what --data_dir lacks")
     parser.add_argument("--split", help="default: validation, or test for a dataset that has none")
     parser.add_argument("--limit", type=int, metavar="N", help="only the first N rows of each split")

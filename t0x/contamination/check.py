@@ -69,6 +69,8 @@ def find_contamination(
     }
     report.require_replaceable(directory, settings, None, overwrite)
     files = find_files(names, left_out=outputs)
+    if data_source == "p3":
+        raise T0xError("P3 has only finished prompts, and the search is for the rows' own fields. Use another source.")
     source = Source(data_dir, data_source, download_missing=download_missing)
     opened = require_tasks(find_tasks(tasks), split, source, skip_missing=skip_missing)
     examples = examples_of(opened.found, limit)

@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Iterator
 
+from t0x.runtime.paths import own_bucket_access
 from t0x.runtime.simulation import thread_settings
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"  # Of TensorFlow and XLA. 0 shows everything, and 2 only errors.
@@ -27,6 +28,7 @@ def quietly() -> Iterator[None]:
         if os.environ.get(_LOG_LEVEL) == "1":  # JAX's own default, which it writes when it is imported.
             del os.environ[_LOG_LEVEL]
         os.environ.update({name: value for name, value in defaults.items() if name not in os.environ})
+        undo.enter_context(own_bucket_access())
         if os.environ[_LOG_LEVEL] != "0":
             is_shown = functools.partial(_is_shown)  # Its own object, so that the end of an inner call leaves it on.
             for logger in map(logging.getLogger, _LOGGERS):

@@ -83,7 +83,7 @@ def _read_columns(path: epath.Path, batches: Callable[[Any], Iterable[pa.RecordB
         for block in iter(lambda: file.read(1 << 20), b""):
             checksum = zlib.crc32(block, checksum)
         file.seek(0)
-        spool = Spool(map(_without_dictionaries, batches(file)))
+        spool = Spool(map(without_dictionaries, batches(file)))
     return Rows(spool.count, spool.read, checksum, lambda index: f"row {index} of {path}")
 
 
@@ -99,7 +99,7 @@ def _arrow_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
     yield from reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
 
 
-def _without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
+def without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Categorical columns as their values."""
     columns = [x.dictionary_decode() if pa.types.is_dictionary(x.type) else x for x in batch.columns]
     return pa.record_batch(columns, batch.schema.names)

@@ -21,6 +21,10 @@ class MissingDataError(T0xError):
     """A split that the source does not have."""
 
 
+class DownloadError(MissingDataError):
+    """A split that the source may well have, but that did not arrive. Another try may bring it."""
+
+
 @dataclass(frozen=True)
 class Rows:
     count: int
@@ -28,7 +32,7 @@ class Rows:
     checksum: int = 0  # Of the content, where its owner could edit it.
     where: Callable[[int], str] = "row {}".format  # How a message names a row.
     is_table: bool = False  # Whether every cell is text, as in a CSV file.
-    whole_checksum: int = 0  # Of every row, where `checksum` is of a sample.
+    whole_checksum: int = 0  # Of every row, where `checksum` is of a sample or is absent.
 
     @property
     def content(self) -> int:

@@ -83,7 +83,12 @@ def _matches(pattern: epath.Path) -> Iterator[epath.Path]:
     if not is_remote(str(pattern)):
         return map(epath.Path, glob.iglob(str(pattern), recursive=True))
     root = next(parent for parent in pattern.parents if not glob.has_magic(str(parent)))
-    return root.glob(str(pattern.relative_to(root)))
+    if "**" not in (rest := str(pattern.relative_to(root))):
+        return root.glob(rest)
+    from fsspec.utils import glob_translate  # epath refuses `**`.
+
+    wanted = re.compile(glob_translate(rest))
+    return (file for file in (_walk(root) if root.is_dir() else ()) if wanted.match(str(file.relative_to(root))))
 
 
 def _shards(folder: epath.Path) -> list[epath.Path]:

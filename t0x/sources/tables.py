@@ -2,12 +2,12 @@
 
 import csv
 import itertools
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import pyarrow as pa
 
 from t0x.errors import T0xError
+from t0x.prompts.names import plain_name
 from t0x.sources.rows import Rows, Spool, text_checksum
 
 _HEADER_LINES = 50  # Among which the header is looked for.
@@ -15,11 +15,6 @@ _BATCH_ROWS = 1024
 _LINE = "\0line"
 
 Lines = Callable[[], Iterator[str]]
-
-
-def plain_name(column: str) -> str:
-    """The same for `Review Text`, `review-text` and `review_text`."""
-    return re.sub(r"\W+", "_", column.casefold()).strip("_")
 
 
 def read_table(lines: Lines, origin: str, suffix: str, fields: Collection[str]) -> Rows:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from t0x.prompts.template import Row
-from t0x.sources.rows import MissingDataError, Rows
+from t0x.sources.rows import DownloadError, MissingDataError, Rows
 
 _LETTERS = "ABCDE"
 _SPLIT_NAMES = {("winogrande", "train"): "train_xl", ("race", "validation"): "dev"}
@@ -30,8 +30,10 @@ def read_records(name: str, split: str) -> Rows:
     """A data source has random access, so nothing is scanned before the first batch."""
     try:
         records = tfds.data_source(name, split=split)
-    except (OSError, ValueError, RuntimeError, AssertionError) as error:  # The last is a manual download.
-        raise MissingDataError(f"{name} did not load from TFDS: {' '.join(str(error).split())}") from error
+    except Exception as error:  # Its errors for a download, a checksum and an archive share no other base.
+        is_absent = isinstance(error, ValueError | AssertionError)  # The second is for a manual download.
+        kind = MissingDataError if is_absent else DownloadError
+        raise kind(f"{name} did not load from TFDS: {' '.join(str(error).split()) or type(error).__name__}") from error
     return Rows(len(records), lambda index: _plain(records[index]))
 
 

@@ -34,9 +34,11 @@ def tasks_of(dataset: Dataset) -> list[Task]:
 
 def format_tasks_of(dataset: Dataset) -> list[Task]:
     """The dataset in the one format to which MCP adds its letters, if it has one."""
+    if isinstance(dataset, OwnDataset):
+        return []
     if dataset.role & Role.BIG_BENCH:
         return _tasks(dataset, [bigbench_template(dataset.name, lettered=True)])
-    return [] if isinstance(dataset, OwnDataset) else _tasks(dataset, [paper_format(dataset.name)])
+    return _tasks(dataset, [paper_format(dataset.name)])
 
 
 def bare_tasks_of(dataset: Dataset) -> list[Task]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from jinja2 import nodes
 
+from t0x.errors import T0xError
 from t0x.prompts.analysis import is_separator
 from t0x.prompts.fields import FieldPath, path_of, value_at, with_value
 from t0x.prompts.template import Prompt, RenderError, Row, Template
@@ -76,7 +77,13 @@ def with_all_answers(prompt: Prompt, task: Task, rows: Rows, index: int, render:
     """`prompt` is what `render` gave for the row numbered `index`."""
     template = task.template
     dataset = task.dataset.name if task.dataset.hub_id else None
-    if dataset == "common_gen" and template.original_task:
+    has_neighbours = dataset == "common_gen" and template.original_task
+    if task.read_rendered and (has_neighbours or answer_list(template)):
+        raise T0xError(
+            f"A row of {task.name} may have several right answers, and P3 keeps only one, so scores would be too low. "
+            "Use another data source."
+        )
+    if has_neighbours:
         return with_references(prompt, _answers_of_neighbours(rows, index, prompt, render))
     if prompt.references or not (found := answer_list(template)):
         return prompt

@@ -1,4 +1,4 @@
-"""Where rows come from: a folder, the Hugging Face Hub, or TFDS."""
+"""Where rows come from: a folder, the Hugging Face Hub, TFDS, or the T0 authors' rendered prompts."""
 
 import logging
 import os
@@ -12,19 +12,19 @@ from t0x.prompts.p3 import p3
 from t0x.prompts.template import Row
 from t0x.settings import Settings
 from t0x.sources.files import read_file
-from t0x.sources.hub import read_hub
-from t0x.sources.rows import MissingDataError, Rows
+from t0x.sources.hub import read_hub, stored_path
+from t0x.sources.rows import DownloadError, MissingDataError, Rows
 from t0x.sources.trec import with_template_labels
 from t0x.tasks.bigbench import TASK_FILES, read_bigbench
-from t0x.tasks.catalog import CATALOG, Dataset, Role
+from t0x.tasks.catalog import CATALOG, Dataset, Role, datasets_with
 from t0x.tasks.labels import own_labels_of
 from t0x.tasks.own import OwnDataset, own_dataset
+from t0x.tasks.p3_rows import MissingTemplateError, read_rendered
 from t0x.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
 SPLIT_SUFFIXES = (".jsonl.gz", ".jsonl", ".parquet")
-_HUB_SPLIT_NAMES = {("wiki_bio", "validation"): "val"}
 _MENDS: dict[str, Callable[[Row], Row]] = {
     "trec": with_template_labels,
     "samsum": lambda row: {key: value or "" for key, value in row.items()},  # A null would be printed as "None".
@@ -34,8 +34,8 @@ _MENDS: dict[str, Callable[[Row], Row]] = {
 class Source:
     """Opens the splits of datasets, each once.
 
-    Rows come from the folder `data_dir`, or without one from `name`, which is `hub` or `tfds`. With `download_missing`,
-    the folder comes first and `name` supplies the rest.
+    Rows come from the folder `data_dir`, or without one from `name`, which is `hub`, `tfds` or `p3`. With
+    `download_missing`, the folder comes first and `name` supplies the rest.
     """
 
     def __init__(
@@ -49,8 +49,9 @@ class Source:
             raise unknown_name("data source", name, _PUBLISHED)
         if data_dir is not None and name != "hub" and not download_missing:
             raise T0xError(
-                "With a data folder, nothing is read from TFDS. --download_missing (DOWNLOAD_MISSING = True) takes "
-                "from there what the folder lacks, and TFDS_DATA_DIR sets TFDS's own folder."
+                f"With a data folder, nothing is read from {name.upper()}. --download_missing (DOWNLOAD_MISSING = "
+                "True) takes from there what the folder lacks"
+                + (", and TFDS_DATA_DIR sets TFDS's own folder." if name == "tfds" else ".")
             )
         if data_dir is None and download_missing:
             raise T0xError("--download_missing needs a data folder (--data_dir). Without one, all rows are downloaded.")
@@ -69,6 +70,27 @@ class Source:
     def may_download(self) -> bool:
         return self._published is not None
 
+    @property
+    def is_hub(self) -> bool:
+        return self._published == "hub"
+
+    def must_download(self, dataset: Dataset, split: str) -> bool:
+        """Whether `rows` may have to wait for a download. This itself asks no server."""
+        if (dataset, split) in self._opened:
+            return False
+        is_own = isinstance(dataset, OwnDataset) and dataset.is_on_hub
+        if not (is_own or self._is_published(dataset, split)):
+            return False
+        is_on_hub = is_own or self.is_hub
+        return not (is_on_hub and stored_path(dataset.hub_id, dataset.subset, split).exists())
+
+    def task_rows(self, task: Task, split: str, with_target: bool = True) -> "TaskRows":
+        if self._published == "p3" and self._is_published(task.dataset, split):
+            task, rows = read_rendered(task, split, with_target)
+            return TaskRows(task, split, rows)
+        rows = self.rows(task.dataset, split)
+        return TaskRows(task.for_rows(rows, with_target), split, rows)
+
     def rows(self, dataset: Dataset, split: str) -> Rows:
         if (dataset, split) not in self._opened:
             rows = self._read(dataset, split)
@@ -84,7 +106,7 @@ class Source:
                 raise MissingDataError(f"its data has only {', '.join(dataset.data)}")
             return dataset.read(split)
         if isinstance(dataset, OwnDataset) and dataset.is_on_hub:
-            return _read_hub(dataset, split)
+            return read_hub(dataset.hub_id, dataset.subset, split)
         if len(files := self._files(dataset, split)) > 1:
             raise T0xError(f"Both {files[0]} and {files[1]} hold the {split} split. Keep one.")
         if files:
@@ -113,9 +135,14 @@ class Source:
         is_elsewhere = isinstance(dataset, OwnDataset) or dataset.role & Role.BIG_BENCH
         return not (is_elsewhere or self._downloads(dataset) or self._files(dataset, split))
 
+    def _is_published(self, dataset: Dataset, split: str) -> bool:
+        """Whether the split is to come from the source that was named."""
+        is_elsewhere = (isinstance(dataset, OwnDataset) and _has_own_rows(dataset)) or dataset.role & Role.BIG_BENCH
+        return not is_elsewhere and self._downloads(dataset) and not self._files(dataset, split)
+
     def _downloads(self, dataset: Dataset) -> bool:
         """The Hub has no rows of a dataset that is given out on request. TFDS has them once they are prepared."""
-        return self._published == "tfds" or (self._published == "hub" and not dataset.on_request)
+        return self._published == "tfds" or (self.may_download and not dataset.on_request)
 
     def _files(self, dataset: Dataset, split: str) -> list[epath.Path]:
         names = [f"{split}{suffix}" for suffix in SPLIT_SUFFIXES] if self.data_dir else []
@@ -135,7 +162,7 @@ def open_source(settings: Settings, names: Iterable[str], split: str, also_named
     if settings.data is not None:
         own.append(own_dataset(settings.data, settings.templates, labels=settings.labels, split=split))
     elif settings.templates is not None:
-        if len(named) != 1 or not (named[0] in CATALOG or named[0] in p3().datasets):
+        if len(named) != 1 or not _is_known(named[0]):
             raise T0xError("Your templates need rows: give --data FILE, or name one dataset with --tasks.")
         own.append(own_dataset(None, settings.templates, named[0], settings.labels))
     if settings.labels and not any(map(_has_index_labels, own)):
@@ -146,7 +173,16 @@ def open_source(settings: Settings, names: Iterable[str], split: str, also_named
     if own and {*named, *also_named} <= {d.name for d in own} and all(map(_has_own_rows, own)):
         for name in (name for name in ("data_source", "download_missing") if not settings.is_default(name)):
             raise T0xError(f"--{name} ({name.upper()} in gin) is for the catalog's datasets, and none is named.")
+    if settings.data_source == "p3" and getattr(settings, "train_sample", None):
+        raise T0xError(
+            "TRAIN_SAMPLE takes the same rows for all of a dataset's templates, and P3 does not say which row a prompt "
+            "came from. Use another DATA_SOURCE."
+        )
     return Source.of(settings, own)
+
+
+def _is_known(name: str) -> bool:
+    return name in CATALOG or name.startswith("bigbench/") or name in p3().datasets
 
 
 def _has_index_labels(dataset: Dataset) -> bool:
@@ -160,11 +196,9 @@ def _has_own_rows(dataset: Dataset) -> bool:
 
 def _read_hub(dataset: Dataset, split: str) -> Rows:
     try:
-        return read_hub(dataset.hub_id, dataset.subset, _HUB_SPLIT_NAMES.get((dataset.name, split), split))
+        return read_hub(dataset.hub_id, dataset.subset, split, may_change=dataset.name not in CATALOG)
     except MissingDataError as error:
-        raise MissingDataError(
-            str(error) + f" (TFDS has it as {dataset.tfds_name})" * bool(dataset.tfds_name)
-        ) from error
+        raise type(error)(str(error) + f" (TFDS has it as {dataset.tfds_name})" * bool(dataset.tfds_name)) from error
 
 
 def _read_tfds(dataset: Dataset, split: str) -> Rows:
@@ -175,7 +209,11 @@ def _read_tfds(dataset: Dataset, split: str) -> Rows:
     return read_tfds(dataset.tfds_name, split, bool(dataset.rounds))
 
 
-_PUBLISHED: dict[str, Callable[[Dataset, str], Rows]] = {"hub": _read_hub, "tfds": _read_tfds}
+def _refuse_p3(dataset: Dataset, split: str) -> Rows:
+    raise T0xError(f"P3 has only finished prompts, and this needs the fields of {dataset.name}. Use another source.")
+
+
+_PUBLISHED: dict[str, Callable[[Dataset, str], Rows]] = {"hub": _read_hub, "tfds": _read_tfds, "p3": _refuse_p3}
 
 
 @dataclass(frozen=True)
@@ -185,6 +223,11 @@ class TaskRows:
     task: Task
     split: str
     rows: Rows
+
+    @property
+    def name(self) -> str:
+        """That of the rows, which the tasks of a dataset share unless each has its own rendered ones."""
+        return f"{self.task.name if self.task.read_rendered else self.task.dataset.name} {self.split}"
 
     def fault(self, index: int, cause: object) -> T0xError:
         return T0xError(f"Cannot use {self.rows.where(index)} with the template {self.task.template.name!r}: {cause}.")
@@ -199,6 +242,7 @@ class Opened:
     also: dict[Task, TaskRows] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)  # The cause, by "dataset split".
     on_request: dict[str, str] = field(default_factory=dict)  # Those of `missing` that an evaluation goes on without.
+    failed: dict[str, str] = field(default_factory=dict)  # Those of `missing` whose download failed.
 
     @property
     def required(self) -> dict[str, str]:
@@ -216,10 +260,13 @@ def open_tasks(
         stored = task.stored_split(name)
         if (label := f"{task.dataset.name} {stored}") not in opened.missing:
             try:
-                rows = source.rows(task.dataset, stored)
-                return TaskRows(task.for_rows(rows, with_target), stored, rows)
+                return source.task_rows(task, stored, with_target)
             except MissingDataError as error:
+                if isinstance(error, MissingTemplateError):  # The dataset's other tasks may be there.
+                    label = f"{task.name} {stored}"
                 opened.missing[label] = str(error)
+                if isinstance(error, DownloadError):
+                    opened.failed[label] = str(error)
                 if task.dataset.on_request:
                     opened.on_request[label] = str(error)
         return None
@@ -227,13 +274,16 @@ def open_tasks(
     for task in (task for task in tasks if task.covers(_split_of(task, split))):
         part = open_split(task, _split_of(task, split), with_target)
         # Outside the catalog, only looking can tell whether a dataset has a validation split.
-        if not (part or _split_of(task, split) or task.dataset.name in CATALOG):
+        has_failed = f"{task.dataset.name} validation" in opened.failed
+        if not (part or has_failed or _split_of(task, split) or task.dataset.name in CATALOG):
             part = open_split(task, "test", with_target)
             opened.missing.pop(f"{task.dataset.name} validation" if part else "", None)
         other = open_split(task, _split_of(task, also), True) if also else None
         if part and (other or not also):
             opened.found.append(part)
             opened.also |= {task: other} if other else {}
+    # P3's rows come task by task, and a dataset that is reported as missing must not count in part.
+    opened.found = [part for part in opened.found if f"{part.task.dataset.name} {part.split}" not in opened.missing]
     return opened
 
 
@@ -266,6 +316,10 @@ def require_tasks(
         )
         if opened.required and not source.may_download:
             advice += " --download_missing (DOWNLOAD_MISSING = True) downloads what the folder lacks."
+        if opened.failed:
+            advice = f"What was downloaded is kept, so the same command goes on from there. {advice}"
+        if source.is_hub and opened.missing.keys() & {f"{dataset.name} train" for dataset in datasets_with(Role.T0)}:
+            advice += " --data_source p3 (DATA_SOURCE = 'p3') reads the T0 authors' own rendered prompts instead."
         if opened.found:
             advice += " --skip_missing (SKIP_MISSING = True) goes on with the rest."
         listing = "".join(f"\n  {label}: {cause}" for label, cause in opened.missing.items())

@@ -40,6 +40,8 @@ class Task:
     variant: Direction | None = None  # As the Flipped paper trains it: in this direction, and with wrong labels.
     rate: float | None = dataclasses.field(default=None, compare=False)  # If the run's settings give it one.
     sharing: Sharing | None = dataclasses.field(default=None, compare=False)
+    # For rows that the template has already been applied to. It takes a row, and whether to read the target.
+    read_rendered: Callable[[Row, bool], Prompt] | None = dataclasses.field(default=None, compare=False, kw_only=True)
     is_strict: ClassVar[bool] = False  # Whether a bad row stops the job. Otherwise it is counted, or passed over.
 
     @property
@@ -79,6 +81,8 @@ class Task:
 
     def render(self, row: Row, index: int, *, seed: int = 0, epoch: int = 0, with_target: bool = True) -> Prompt | None:
         """Like `Template.render`, but refuses the rows on which that would quietly give a wrong prompt."""
+        if self.read_rendered:
+            return self.read_rendered(row, with_target)
         values: Row = {field_name(name): value for name, value in row.items()}
         analysis = self.template.analysis
         if absent := (analysis.fields if with_target else analysis.fields & analysis.before_target) - values.keys():

@@ -10,6 +10,7 @@ from t0x.checkpoints.conventions import as_trained
 from t0x.errors import T0xError, unknown_name
 from t0x.evaluation.metrics import check_metric_names
 from t0x.models.model import Model
+from t0x.sources.rows import DownloadError
 from t0x.tasks.catalog import FAMILIES, Role
 from t0x.tasks.mixtures import find_tasks
 from t0x.tasks.own_task import OwnTask
@@ -70,8 +71,8 @@ class TaskFeed:
         self.description = {
             "tasks": [part.task.name for part in self.parts],
             "missing": [*opened.missing, *empty],
-            "rows": {f"{p.task.dataset.name} {p.split}": [p.rows.count, p.rows.checksum] for p in whole},
-            "contents": {f"{p.task.dataset.name} {p.split}": p.rows.content for p in whole if p.rows.whole_checksum},
+            "rows": {p.name: [p.rows.count, p.rows.checksum] for p in whole},
+            "contents": {p.name: p.rows.content for p in whole if p.rows.whole_checksum},
             "templates": self._by_dataset(lambda task: (task.template.jinja, task.template.answer_choices)),
         }
         if self.settings.mixing_rate:  # The settings record the function, but not what it does.
@@ -120,7 +121,10 @@ class TaskFeed:
         split = self.settings.validation_split
         tasks = [p.task for p in self.parts if self.settings.validation_loss and split in p.task.dataset.splits]
         tasks = [task for task in tasks if not task.dataset.role & Role.HELD_OUT]
-        parts = list(filter(has_examples, open_tasks(tasks, split, self.source).found))
+        opened = open_tasks(tasks, split, self.source)
+        for label, cause in () if self.settings.skip_missing else opened.failed.items():
+            raise DownloadError(f"The validation loss needs {label}: {cause}")
+        parts = list(filter(has_examples, opened.found))
         if self.settings.eval_split and self.settings.validation_loss and not parts:
             if not (self.settings.eval_tasks or self.settings.skip_missing):
                 raise T0xError(f"EVAL_SPLIT is {split!r}, and the mixture has no rows there that may be validated on.")
