@@ -5,7 +5,7 @@ import datetime
 import json
 import re
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import pydantic
@@ -17,6 +17,7 @@ from t0x.errors import T0xError, first_line
 from t0x.models.model import Model
 from t0x.settings import Settings
 from t0x.tasks.conversations import plain_chat_template
+from t0x.tasks.published_training import known_training, model_name
 from t0x.tasks.task import Direction
 from t0x.tokens.conventions import Conventions
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
@@ -61,7 +62,7 @@ def with_conventions(model: Model, files: ModelFiles, vocabulary: str | None = N
             config=dataclasses.replace(model.config, **side.get("architecture", {})),
             vocabulary=own.vocabulary,
             conventions=_RECORD.validate_python(found),
-            trained_on=tuple(side.get("trained_on", model.trained_on)),
+            trained_on=tuple(side.get("trained_on", model.trained_on or known_training(files.name))),
         )
     except (ValueError, TypeError) as error:
         raise T0xError(
@@ -171,12 +172,7 @@ def _by_origin(files: ModelFiles, config: Mapping[str, Any] | None) -> dict[str,
             return {"input_eos": False, "direction": mixture[1] if mixture else "direct"}
     elif folder.is_dir() and not any(map(files.find, _SIGNS_OF_TUNING)) and "flan" not in folder.name.lower():
         names.append(str(config.get("_name_or_path", "")))  # A model tuned from one of them also names it here.
-    return {"input_eos": False} if any(_WITHOUT_INPUT_EOS.fullmatch(_model_name(name)) for name in names) else {}
-
-
-def _model_name(location: str) -> str:
-    """The last part of a path, but for a checkpoint's step or a revision in the Hub's cache."""
-    return PurePosixPath(re.sub(r"/(checkpoint_\d+|snapshots/\w+)/?$", "", location)).name.removeprefix("models--")
+    return {"input_eos": False} if any(_WITHOUT_INPUT_EOS.fullmatch(model_name(name)) for name in names) else {}
 
 
 def _eos(model: Model) -> int:
