@@ -1,6 +1,7 @@
 import csv
 import dataclasses
 import io
+import re
 import shutil
 import statistics
 import subprocess
@@ -12,43 +13,13 @@ from matplotlib.text import Text
 
 import t0x
 from t0x.errors import T0xError
-from t0x.evaluation.aggregation import TaskResult, summarize
-from t0x.evaluation.predictions import Prediction
-from t0x.evaluation.results import Results
 from t0x.reports import bootstrap, figures
 from t0x.reports.formats import Table
+from t0x.reports.latex import latex
 from t0x.reports.report import compare
-from tests.support import ROOT, SAMPLE
-
-
-def prompt(outcomes, template="p", dataset="quiz", split="validation", **changes):
-    """A character for each row: 1 is right, 0 wrong, x invalid, - skipped, and a space a row that was not read."""
-    predictions = [
-        Prediction(
-            dataset, split, template, row, f"question {row}", ("no", "yes"), (-1.0, -2.0), (2, 2),
-            target=row % 2, truncated=False, prediction=row % 2 if outcome == "1" else 1 - row % 2,
-        )
-        for row, outcome in enumerate(outcomes)
-        if outcome in "01"
-    ]  # fmt: skip
-    invalid = [{"row": row, "cause": "A choice is empty."} for row, outcome in enumerate(outcomes) if outcome == "x"]
-    task = TaskResult(
-        dataset, split, template, template, outcomes.count("-"), invalid, scored=len(predictions),
-        invalid=len(invalid), headline_rows=(rows := len(predictions) + len(invalid)),
-        metrics={"accuracy": 100 * outcomes.count("1") / rows},
-    )  # fmt: skip
-    return task, [dataclasses.replace(p, **{key: change(p) for key, change in changes.items()}) for p in predictions]
-
-
-def results(*prompts, **settings):
-    tasks = [task for task, _ in prompts]
-    predictions = [prediction for _, own in prompts for prediction in own]
-    settings = {"model": "org/tiny", "method": "rank"} | settings
-    return Results(settings, tasks, summarize(tasks, []), [], [], {}, predictions)
-
-
-def quiz(*outcomes, **settings):
-    return results(*(prompt(own, f"p{number}") for number, own in enumerate(outcomes)), **settings)
+from tests.made_up_results import crowded, prompt, quiz, results
+from tests.scripted import Scripted
+from tests.support import ROOT, SAMPLE, write_huggingface
 
 
 def line(report, table):
@@ -196,7 +167,7 @@ def test_text_stays_text():
     table = Table("", ["name", "x"], [["=A1|*b*\n$_%", -1.25], ["[a]--\\", 1000]])
     assert table.csv().splitlines()[1:3] == ["\"'=A1|*b*", '$_%",-1.25']
     assert r"| =A1\|\*b\* \$\_% |" in table.markdown()
-    assert table.latex([]).splitlines()[5:7] == [
+    assert latex(table, []).splitlines()[6:8] == [
         r"=A1\textbar{}{*}b{*} \$\_\% & $-$1.2 \\",
         r"{[}a]-{}-\textbackslash{} & 1,000 \\",
     ]
@@ -221,6 +192,7 @@ def test_only_a_reports_own_files_are_replaced(tmp_path, quick_figures):
         with pytest.raises(T0xError, match=f"{name} is not a report's"):
             compare(quiz("11"), quiz("11")).save(tmp_path)
         assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+        (tmp_path / name).unlink()
 
 
 def test_default_names_tell_runs_apart(tmp_path):
@@ -249,23 +221,178 @@ def test_bad_input_gets_one_line(tmp_path, run, quick_figures):
             call()
 
 
-def test_a_prompt_opens_in_a_browser(tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    markup = "<script>document.title = 'ran'</script><b>&amp;"
-    saved = compare(results(prompt("0" * 300 + "1" * 100, markup, input=lambda p: markup + "x" * 5000))).save(tmp_path)
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page()
-        requested = []
-        page.on("request", lambda request: requested.append(request.url))
-        page.goto(f"file://{saved}")
-        assert page.locator(".error:visible").count() == 0
-        page.locator(".prompt summary").click()
-        assert page.locator(".error:visible").count() == 25
-        assert "Showing 25 of 300 errors." in page.inner_text(".prompt")
-        assert markup in page.inner_text(".error")
-        assert "characters not shown" in page.inner_text(".error")
-        assert page.title() == "t0x: tiny"
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
-    assert requested == [f"file://{saved}"]
+def test_the_report_opens_with_each_difference_in_one_cell():
+    def run(a, b, c):
+        return results(*(prompt(own, dataset=name) for name, own in zip("abc", (a, b, c), strict=True)))
+
+    # Each differs on every row or on none, so the intervals can be worked out by hand.
+    report = compare({"old": run("0000", "1111", "1100"), "new": run("1111", "0000", "1100")})
+    assert str(report).splitlines()[0] == (
+        "new is not clearly better or worse than old on the average of 3 splits: +0.0 [0.0, 0.0]. "
+        "It is better on 1 of 3 splits: a. It is worse on 1 of 3 splits: b."
+    )
+    assert [" ".join(text.split()) for text in str(report).splitlines()[4:7]] == [
+        "a ↑ +100.0 [100.0, 100.0]", "b ↓ -100.0 [-100.0, -100.0]", "c +0.0 [0.0, 0.0]",
+    ]  # fmt: skip
+    assert report.to_pandas("differences")["median verdict"].tolist() == ["better", "worse", "unclear", "unclear"]
+    noisy = line(compare(quiz("11000011"), quiz("01110011")), "differences")
+    assert (noisy["median difference"], noisy["median verdict"]) == (12.5, "unclear")
+
+
+def test_a_rise_in_an_error_rate_is_worse(tiny_t5):
+    class Errors(t0x.Metric):
+        higher_is_better = False
+
+        def score(self, prediction):
+            return 1 - prediction.credit
+
+    rows = [{"inputs": word, "targets": word} for word in ("one", "two", "three")]
+    scripts = {"right": lambda text: text, "wrong": lambda text: f"not {text}"}
+    report = compare(
+        {name: t0x.evaluate(Scripted(tiny_t5, own), data=rows, metrics=[Errors()]) for name, own in scripts.items()}
+    )
+    assert report.findings[0].startswith("wrong is worse than right")
+    assert "↑ +100.0" in str(report)
+
+
+def test_an_interval_that_is_empty_for_constant_predictions_says_so():
+    # "1010" is always "no". Here it decides the median in both runs, and not the mean.
+    report = compare(
+        {"a": quiz("1010", "1010", "1010", "1111", "0000"), "b": quiz("1010", "1010", "1010", "1110", "0000")}
+    )
+    found = line(report, "differences")
+    assert (found["median verdict"], found["mean verdict"]) == ("constant", "unclear")
+    assert "cannot be ranked against a on quiz, since their predictions are constant: +0.0 (constant)." in str(report)
+    assert "(constant)" not in str(compare(quiz("1100"), quiz("1100")))
+    # With one class, always "yes" beats always "no" on every resample, and that shows nothing.
+    always = (
+        results(prompt(own, target=lambda p: 1, prediction=lambda p, n=n: n)) for n, own in enumerate(["00", "11"])
+    )
+    assert line(compare(*always), "differences")["median verdict"] == "constant"
+
+
+def test_the_model_method_and_normalization_are_in_sight():
+    report = compare({"a": quiz("10"), "b": quiz("10", model="org/big", normalization="token", cloze=True)})
+    assert report.to_pandas("runs").values.tolist() == [
+        ["a", "org/tiny", "rank", "raw", 0, "False"], ["b", "org/big", "rank", "token", 0, "True"],
+    ]  # fmt: skip
+    assert "org/big" in str(report)
+    assert "Method: rank, shots: 0. The runs differ in" in " ".join(report.dot_figure().get_supxlabel().split())
+
+
+def test_figures_have_a_line_at_chance():
+    four = {"choices": lambda p: ("no", "yes", "maybe", "never")[: 2 + 2 * (p.row % 2)]}
+    texts = {"choices": lambda p: (), "target": lambda p: "a", "prediction": lambda p: "a"}
+    report = compare(results(prompt("1100", **four), prompt("11", dataset="open", **texts)))
+    for figure in (report.dot_figure(), report.box_figure()):
+        drawn = [(axes, own) for axes in figure.axes for own in axes.lines if own.get_label() == "chance"]
+        [(axes, chance)] = drawn  # Generated answers have none.
+        assert list(chance.get_ydata()) == [37.5, 37.5]  # The mean of 1/2 and 1/4.
+        assert axes.get_ylim()[0] < 37.5
+        assert "chance" in [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_the_rows_on_which_runs_disagree_are_listed():
+    generator = np.random.default_rng(0)
+    runs = {name: ["".join(generator.choice(list("1100x-"), 60)) for _ in range(2)] for name in "abc"}
+    found = compare({name: quiz(*own) for name, own in runs.items()}).to_pandas("disagreements")
+    expected = [
+        [f"p{number}", row, f"question {row}", *map(float, outcomes)]
+        for number, own in enumerate(zip(*runs.values(), strict=True))
+        for row, outcomes in enumerate(zip(*own, strict=True))
+        if set(outcomes) == {"0", "1"}
+    ]
+    assert len(expected) > 10
+    assert found[["template", "row", "input", "a credit", "b credit", "c credit"]].values.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "rows"),
+    [
+        ({"choices": lambda p: ("bad", "good")}, []),  # Other words for the same labels.
+        ({"choices": lambda p: ("yes", "no"), "target": lambda p: 1 - p.target,
+          "prediction": lambda p: 1 - p.prediction}, []),  # The same answers in other places.
+        ({"target": lambda p: 1 - p.target}, []),  # Other data.
+        ({"choices": lambda p: ("no", "yes", "maybe"), "prediction": lambda p: 2 if p.row == 3 else p.prediction}, [3]),
+    ],
+)  # fmt: skip
+def test_only_another_answer_is_a_disagreement(changes, rows):
+    report = compare(quiz("1100"), results(prompt("1100", "the only prompt", **changes)))
+    assert report.to_pandas("disagreements")["row"].tolist() == rows
+
+
+def test_labels_are_counted():
+    written = {"choices": lambda p: (), "target": lambda p: "ab"[p.row % 2], "prediction": lambda p: "aaa?"[p.row]}
+    varying = {"choices": lambda p: (f"a{p.row}", f"b{p.row}")}
+    report = compare(
+        results(prompt("1011", "fixed"), prompt("1011", "varying", **varying), prompt("1010", "written", **written))
+    )
+    assert report.to_pandas("labels")[["label", "true", "predicted"]].values.tolist() == [
+        ["no", 2, 3], ["yes", 2, 1], ["choice 1", 2, 3], ["choice 2", 2, 1],
+        ["a", 2, 3], ["b", 2, 0], ["(any other answer)", 0, 1],
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("model", "starred"),
+    [
+        ("google/flan-t5-base", "rte copa hellaswag sciq"),
+        ("/cache/models--google--flan-t5-xl/snapshots/0abc/", "rte copa hellaswag sciq"),
+        ("google-t5/t5-small", "rte copa"),
+        ("bigscience/T0_3B", "sciq"),
+        ("bigscience/T0pp", "copa hellaswag sciq"),
+        ("google/t5-small-lm-adapt", ""),
+        ("google/t5-v1_1-small", ""),
+    ],
+)
+def test_published_models_are_starred_on_what_they_trained_on(model, starred):
+    datasets = ["super_glue/rte", "super_glue/copa", "hellaswag", "sciq", "mmlu/anatomy"]
+    report = compare(results(*(prompt("1100", dataset=name) for name in datasets), model=model))
+    rows = report.to_pandas("accuracy").values
+    assert [row[0].rpartition("/")[2] for row in rows[:-1] if row[-1].endswith("*")] == starred.split()
+    assert rows[-1, -1].endswith("*") == any("Not zero-shot" in note for note in report.notes) == bool(starred)
+
+
+def test_an_evaluation_stars_flan_t5_too(tiny, tmp_path):
+    found = t0x.evaluate(
+        write_huggingface(tiny, tmp_path / "flan-t5-small"), "super_glue/copa", data_dir=SAMPLE, limit=1
+    )
+    assert "super_glue/copa*" in str(found)
+    assert "not zero-shot" in found.warnings[0]
+
+
+def test_no_file_of_a_report_has_a_local_path(tmp_path, quick_figures):
+    def run(home):
+        given = {
+            "model": f"{home}/runs/tuned/checkpoints/7", "base_model": f"{home}/base", "vocabulary": f"{home}/v.model",
+            "data_dir": home, "seqio_cache_dirs": [home], "templates": f"{home}/my prompts.yaml",
+            "data": {"train": [f"{home}/a.csv"]}, "own_datasets": {"x": {"data": {"test": f"{home}/*.csv"}}},
+        }  # fmt: skip
+        return dataclasses.replace(quiz("1100", **given), warnings=["Left out: nothing is in /home/secret/rows/x.csv."])
+
+    page = compare({str(n): run(home) for n, home in enumerate(["/home/secret", "gs://secret/b", "secret/c"])}).save(
+        tmp_path
+    )
+    assert [path.name for path in tmp_path.iterdir() if b"secret" in path.read_bytes()] == []
+    assert all(text in page.read_text() for text in ("tuned/checkpoints/7", "my prompts.yaml", "data_dir differs"))
+
+
+def test_every_table_compiles_and_fits_a_column(tmp_path, quick_figures):
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex, with booktabs")
+    compare(crowded()).save(tmp_path / "many")
+    compare(quiz("1100" * 300), quiz("0001" * 300), quiz("1110" * 300)).save(tmp_path / "few")
+    compare(ROOT / "tests/format_1/run", ROOT / "tests/format_2/generated").save(tmp_path / "other")
+    tables = sorted(path.relative_to(tmp_path) for path in tmp_path.glob("*/*.tex"))
+    assert {"differences", "published", "prompts", "learning", "generation"} <= {path.stem for path in tables}
+    (tmp_path / "paper.tex").write_text(
+        # An ACL paper's column.
+        r"\documentclass[11pt]{article}\usepackage{booktabs}\textwidth=219pt\textheight=700pt\begin{document}"
+        + "".join(f"\\input{{{path}}}\\par\n" for path in tables)
+        + r"\begin{table}\centering\input{many/differences}\caption{In a float.}\end{table}\end{document}"
+    )
+    command = ["pdflatex", "-draftmode", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", check=False)
+    assert log.returncode == 0, log.stdout
+    assert not re.findall(r"Overfull.*|Float too large.*", log.stdout), log.stdout
+    assert "$\\downarrow$ $-$25.0 {[}$-$" in (tmp_path / "few/differences.tex").read_text()

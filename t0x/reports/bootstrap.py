@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from t0x.reports.runs import PromptRecord, SplitRecord
+from t0x.reports.prompt_record import PromptRecord
+from t0x.reports.runs import SplitRecord
 
 RESAMPLES = 2000
 _CELLS_AT_ONCE = 2**22
@@ -67,10 +68,3 @@ def _statistics(of: Headlines, weights: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):  # A resample may miss all the rows of a prompt, which is then left out.
         values = of(weights)
     return np.stack([np.nanmedian(values, axis=1), np.nanmean(values, axis=1)], axis=1)
-
-
-def intervals(differences: np.ndarray) -> list[float | None]:
-    """The difference and the ends of its 95% percentile interval: for the median, and then for the mean."""
-    if len(differences) == 1:  # There are no resamples.
-        return [cell for difference in differences[0].tolist() for cell in (difference, None, None)]
-    return np.vstack([differences[0], np.nanpercentile(differences[1:], [2.5, 97.5], axis=0)]).T.ravel().tolist()

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from t0x.reports import bootstrap
+from t0x.reports.prompt_record import PromptRecord, checksum
 from t0x.reports.protocol import NOT_PROTOCOL, setting
-from t0x.reports.runs import PromptRecord, RunRecord, Split, SplitRecord, checksum
+from t0x.reports.runs import RunRecord, Split, SplitRecord
+from t0x.reports.sharing import shared_setting
 
 _SAME_INPUTS_DESPITE = {"data_dir", "data_source", "dtype", "input_eos", "normalization", "rouge_stemming"}
 
@@ -36,7 +38,7 @@ class Comparison:
     def notes(self) -> Iterator[str]:
         pair = f"{self.run.name} against {self.baseline.name}"
         if self.settings:
-            changes = "; ".join(f"{name} is {ours} against {theirs}" for name, (ours, theirs) in self.settings.items())
+            changes = "; ".join(_change(name, *values) for name, values in self.settings.items())
             yield f"{pair}: the protocols differ: {changes}."
         for one, other in ((self.baseline, self.run), (self.run, self.baseline)):
             if alone := [str(split) for split in one.splits if split not in other.splits]:
@@ -44,6 +46,11 @@ class Comparison:
         for difference in self.differences:
             if difference.unlike:
                 yield f"{pair}, on {difference.split}: {'; '.join(difference.unlike.values())}."
+
+
+def _change(name: str, ours: Any, theirs: Any) -> str:
+    ours, theirs = shared_setting(name, ours), shared_setting(name, theirs)
+    return f"{name} differs" if ours == theirs else f"{name} is {ours} against {theirs}"
 
 
 def compare_runs(baseline: RunRecord, run: RunRecord) -> Comparison:
@@ -66,8 +73,7 @@ def _difference(split: Split, baseline: SplitRecord, ours: SplitRecord, same_wor
     shared = [(prompt, baseline.prompts[name]) for name, prompt in ours.prompts.items() if name in baseline.prompts]
     if len(rows) < 2:
         return Difference(split, len(rows), None, {"rows": "fewer than two rows are in both, so there is no interval"})
-    # Label words change a target's text, and shuffling its place. Other data changes both.
-    if shared and not any(_agree(*pair, "targets") or _agree(*pair, "target_texts") for pair in shared):
+    if shared and not any(have_same_targets(*pair) for pair in shared):
         return Difference(split, 0, None, {"rows": "the same row numbers have other targets, so there is no interval"})
     unlike = {}
     if our_rows != their_rows:
@@ -89,6 +95,11 @@ def _difference(split: Split, baseline: SplitRecord, ours: SplitRecord, same_wor
         return Difference(split, len(rows), None if "rows" in unlike else whole, unlike)
     # A seed for each split keeps the splits independent, and each unchanged by what else is in the report.
     return Difference(split, len(rows), bootstrap.paired_differences(first, second, len(rows), checksum(split)), unlike)
+
+
+def have_same_targets(one: PromptRecord, other: PromptRecord) -> bool:
+    """Label words change a target's text, and shuffling its place. Other data changes both."""
+    return _agree(one, other, "targets") or _agree(one, other, "target_texts")
 
 
 def _agree(one: PromptRecord, other: PromptRecord, checksums: str) -> bool:

@@ -17,13 +17,13 @@ from t0x.reports.seeds import group_name, seed_groups
 _MOST_POINTS, _MOST_MARKED = 200, 25
 
 
-def curve_figure(curves: Sequence[Curves]) -> Figure:
+def curve_figure(curves: Sequence[Curves], narrow: bool = False) -> Figure:
     groups = {group_name(group): group for group in seed_groups(curves)}
     colours = colours_of(list(groups))
     figures = sorted(dict.fromkeys(name for run in curves for name in run.points), key=lambda x: isinstance(x, Split))
     splits = [name for name in figures if isinstance(name, Split)]
     trained_on = {dataset for run in curves for dataset in run.trained_on}
-    lines = math.ceil(len(figures) / (2 if len(figures) == 4 else 3))
+    lines = math.ceil(len(figures) / (1 if narrow else 2 if len(figures) == 4 else 3))
     columns = math.ceil(len(figures) / lines)
     figure = blank_figure(columns == 1, 1.8 * lines + 0.3)
     for number, name in enumerate(figures):

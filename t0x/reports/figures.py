@@ -4,6 +4,7 @@ import io
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -13,30 +14,21 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator
 
 from t0x.evaluation.metrics import ACCURACY, OTHER_FIGURES, TEXT_FIGURES
+from t0x.reports.dataset_names import SHORT_NAMES
 from t0x.reports.formats import one_line
 from t0x.reports.published import Series, published_beside
 from t0x.reports.runs import RunRecord, Split, SplitRecord, records_by_split
 
 _PAGE_INCHES, _COLUMN_INCHES = 7.0, 3.4
-POINTS = 7.5
+POINTS = 8
+_MOST_NAMED_RUNS, _LONGEST_WORD = 6, 12  # Beyond these, a legend names the runs of a lone panel.
 # Okabe and Ito's colours, which stay apart under colour blindness.
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"]
 _MARKERS = {"T5+LM": "v", "T0 3B": "s", "T0 11B": "D", "Flipped 3B": "^", "GPT-3": "*", "T0+": "P", "T0++": "X"}
 _GREY = "#444444"
-_SHORT_NAMES = {
-    "anli": "ANLI",
-    "hellaswag": "HellaSwag",
-    "lambada": "LAMBADA",
-    "story_cloze/2016": "Story Cloze",
-    "super_glue/cb": "CB",
-    "super_glue/copa": "COPA",
-    "super_glue/rte": "RTE",
-    "super_glue/wic": "WiC",
-    "super_glue/wsc.fixed": "WSC",
-    "winogrande/winogrande_xl": "Winogrande",
-}
 
 
 class _NotebookFigure(Figure):
@@ -45,42 +37,78 @@ class _NotebookFigure(Figure):
         return render(self, "png", dpi=130)
 
 
-def blank_figure(is_narrow: bool, inches_high: float) -> Figure:
-    return _NotebookFigure((_COLUMN_INCHES if is_narrow else _PAGE_INCHES, inches_high))
+def blank_figure(narrow: bool, inches_high: float) -> Figure:
+    return _NotebookFigure((_COLUMN_INCHES if narrow else _PAGE_INCHES, inches_high))
+
+
+def is_narrow(figure: Figure) -> bool:
+    return figure.get_figwidth() <= _COLUMN_INCHES
 
 
 def render(figure: Figure, kind: str, dpi: int = 250) -> bytes:
     file = io.BytesIO()
-    with matplotlib.rc_context({"pdf.fonttype": 42}):  # Many publishers refuse the default, Type 3.
-        figure.savefig(file, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None)
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
+    # Many publishers refuse the default fonts, Type 3. The salt makes the same figure the same file.
+    with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "t0x"}):
+        figure.savefig(file, format=kind, dpi=dpi, metadata=undated)
     return file.getvalue()
 
 
-def dot_figure(runs: list[RunRecord], footnote: str) -> Figure:
+def dot_figure(runs: list[RunRecord], footnote: str, narrow: bool = False) -> Figure:
     by_split, colours = records_by_split(runs), colours_of([run.name for run in runs])
-    lines = math.ceil(len(by_split) / 4)
+    lines = math.ceil(len(by_split) / (2 if narrow else 4))
     columns = math.ceil(len(by_split) / lines)
-    figure = blank_figure(columns == 1, 1.5 * lines + 0.5 * (lines == 1))
+    figure = blank_figure(narrow or columns == 1, 1.5 * lines + 0.6 * (lines == 1))
+    ticks = _run_ticks(list(colours)) if len(by_split) == 1 else []
     legend: dict[str, Artist] = {}
+    in_percent = []
     for number, (split, records) in enumerate(by_split.items()):
         axes = figure.add_subplot(lines, columns, number + 1)
         for place, run in enumerate(runs):
             if run.name in records:
                 legend |= _draw_prompts(axes, place, records[run.name], colours[run.name])
-        published = published_beside(split, records.values())
-        marks, right = _draw_published(axes, len(runs), published)
-        legend |= marks
-        axes.set(xlim=(-0.6, right), xticks=[])
+        marks, right = _draw_published(axes, len(runs), published_beside(split, records.values()))
+        legend |= _draw_chance(axes, -0.6, right, records.values()) | marks
+        axes.set_xlim(-0.6, right)
+        axes.set_xticks(range(len(ticks)), ticks)
         if is_percent := split.metric in (*OTHER_FIGURES, *TEXT_FIGURES):  # A user's metric may have any range.
-            axes.set(ylim=(-3, 103), yticks=range(0, 101, 20))
+            in_percent.append(axes)
         sizes = "/".join(dict.fromkeys(f"{len(record.rows):,}" for record in records.values()))
-        axes.set_title(f"{split_title(split, list(by_split), 17)} (n={sizes})", fontsize=POINTS + 1, pad=3)
+        title = split_title(split, list(by_split), 14 if columns > 1 else 34)
+        axes.set_title(f"{title} (n={sizes})", fontsize=POINTS + 0.5, pad=3)
         axes.tick_params(labelleft=number % columns == 0 or not is_percent)
         if number % columns == 0:
             axes.set_ylabel(_axis_label(by_split), fontsize=POINTS)
+    _share_scale(in_percent)
     key = "A dot is a prompt, a bar the median, and a band the interquartile range."
     key += " † Published." * any("†" in label for label in legend)
-    return finished(figure, colours, legend, f"{key} {footnote}")
+    return finished(figure, {} if ticks else colours, legend, f"{key} {footnote}")
+
+
+def _run_ticks(names: Sequence[str]) -> list[str]:
+    """The names as labels of the x axis, if they fit there."""
+    width = min(_LONGEST_WORD, 42 // len(names))
+    lines = [textwrap.wrap(one_line(name), width, break_long_words=False) for name in names]
+    fit = 1 < len(names) <= _MOST_NAMED_RUNS and all(0 < len(own) <= 3 and max(map(len, own)) <= width for own in lines)
+    return ["\n".join(own) for own in lines] if fit else []
+
+
+def _share_scale(panels: Sequence[Axes]) -> None:
+    """One scale in percent, around all that they show. From 0 to 100, a gain of ten points could hardly be seen."""
+    if panels:
+        low, high = min(axes.dataLim.y0 for axes in panels), max(axes.dataLim.y1 for axes in panels)
+        low, high = max(0, 10 * math.floor((low - 3) / 10)), min(100, 10 * math.ceil((high + 3) / 10))
+        for axes in panels:
+            axes.set_ylim(low - 0.04 * (high - low), high + 0.04 * (high - low))
+            axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+
+
+def _draw_chance(axes: Axes, left: float, right: float, records: Iterable[SplitRecord]) -> dict[str, Artist]:
+    """Runs on other rows or prompts may each have a level of their own."""
+    levels = {round(record.chance): record.chance for record in records if record.chance is not None}
+    style: dict[str, Any] = {"color": _GREY, "linewidth": 0.7, "linestyle": (0, (4, 2)), "label": "chance"}
+    lines = [axes.plot([left, right], [level, level], **style)[0] for level in levels.values()]
+    return {"chance": lines[0]} if lines else {}
 
 
 def _draw_prompts(axes: Axes, place: int, record: SplitRecord, colour: str) -> dict[str, Artist]:
@@ -91,7 +119,8 @@ def _draw_prompts(axes: Axes, place: int, record: SplitRecord, colour: str) -> d
     places = place + np.linspace(-0.36, 0.36, len(values) + 2)[1:-1]
     constant = [bool(prompt.constant) for prompt in record.prompts.values()]
     faces = ["white" if is_constant else colour for is_constant in constant]
-    axes.scatter(places, values, s=6, facecolors=faces, edgecolors=colour, linewidths=0.6, zorder=3)
+    size = 12 if len(values) <= 6 else 7
+    axes.scatter(places, values, s=size, facecolors=faces, edgecolors=colour, linewidths=0.6, zorder=3)
     bar = _bar_colour(record, colour)
     axes.hlines(median, place - 0.42, place + 0.42, color=bar, linewidth=0.8, zorder=4)
     if record.result.trained_on:
@@ -118,13 +147,15 @@ def _draw_published(axes: Axes, runs: int, published: dict[Series, float]) -> tu
     return marks, runs - 0.4 + (len(published) + 1) * step
 
 
-def box_figure(runs: list[RunRecord], footnote: str) -> Figure:
+def box_figure(runs: list[RunRecord], footnote: str, narrow: bool = False) -> Figure:
     by_split, colours = records_by_split(runs), colours_of([run.name for run in runs])
     splits = list(by_split)
-    long_names = any(split.dataset not in _SHORT_NAMES for split in splits)
-    lines = math.ceil(len(splits) / min(6 if long_names else 11, max(1, 44 // len(runs))))
+    long_names = any(split.dataset not in SHORT_NAMES for split in splits)
+    most = min(6 if long_names else 8, 44 // len(runs))
+    lines = math.ceil(len(splits) / max(1, most * 2 // 5 if narrow else most))
     columns = math.ceil(len(splits) / lines)
-    figure = blank_figure(columns <= 2, 2.1 * lines)
+    figure = blank_figure(narrow or columns <= 2, (2.1 if lines == 1 else 1.6) * lines)
+    legend: dict[str, Artist] = {}
     step = min(0.8 / len(runs), 0.4)
     for line, axes in enumerate(figure.subplots(lines, squeeze=False, sharey=True)[:, 0]):
         own = splits[line * columns : (line + 1) * columns]
@@ -133,13 +164,14 @@ def box_figure(runs: list[RunRecord], footnote: str) -> Figure:
                 if record := by_split[split].get(run.name):
                     place = centre + (number - (len(runs) - 1) / 2) * step
                     _draw_box(axes, place, 0.8 * step, record, colours[run.name])
+            legend |= _draw_chance(axes, centre - 0.5, centre + 0.5, by_split[split].values())
             if centre:
                 axes.axvline(centre - 0.5, color="#dddddd", linewidth=0.5)
         axes.set_xticks(range(len(own)), [split_title(split, splits, 16 if long_names else 10) for split in own])
         axes.set_xlim(-0.5, columns - 0.5)
         axes.set_ylabel(_axis_label(splits), fontsize=POINTS)
     key = "A box spans the quartiles over prompts, a bar is the median, and whiskers reach the best and worst prompts."
-    return finished(figure, colours, {}, f"{key} {footnote}")
+    return finished(figure, colours, legend, f"{key} {footnote}")
 
 
 def _draw_box(axes: Axes, place: float, width: float, record: SplitRecord, colour: str) -> None:
@@ -169,7 +201,7 @@ def colours_of(names: Sequence[str]) -> dict[str, str]:
 
 
 def split_title(split: Split, splits: Sequence[Split], width: int, with_metric: bool = True) -> str:
-    title = _SHORT_NAMES.get(split.dataset) or split.dataset.removeprefix("bigbench/").replace("/", "/ ").replace(
+    title = SHORT_NAMES.get(split.dataset) or split.dataset.removeprefix("bigbench/").replace("/", "/ ").replace(
         "_", " "
     )
     if split.dataset == "anli" and split.split.startswith("dev_"):
@@ -189,14 +221,15 @@ def finished(figure: Figure, colours: dict[str, str], marks: dict[str, Artist], 
         axes.grid(axis="y", color="#e8e8e8", linewidth=0.5)
         axes.set_axisbelow(True)
     width, height = figure.get_size_inches()
-    characters = int(width * 17)
+    characters = int(width * 16)
     labels = [textwrap.fill(one_line(label), characters - 10) for label in (*colours, *marks)]
-    columns = max(1, min(len(labels), (characters + 4) // (max(map(len, labels)) + 3)))
+    columns = max(1, min(len(labels), (characters + 4) // (max(map(len, labels), default=0) + 4)))
     handles = [*(Patch(color=colour) for colour in colours.values()), *marks.values()]
-    figure.legend(
-        handles, labels, loc="outside upper center", ncols=columns, frameon=False, fontsize=POINTS - 0.5,
-        handlelength=1, handletextpad=0.5, columnspacing=1.2,
-    )  # fmt: skip
+    if labels:
+        figure.legend(
+            handles, labels, loc="outside upper center", ncols=columns, frameon=False, fontsize=POINTS - 0.5,
+            handlelength=1.4, handletextpad=0.5, columnspacing=1.2,
+        )  # fmt: skip
     lines = textwrap.wrap(one_line(footnote), characters + 6)
     figure.supxlabel("\n".join(lines), fontsize=POINTS - 1, color=_GREY)
     figure.set_figheight(height + 0.15 * (math.ceil(len(labels) / columns) + len(lines) + 1))

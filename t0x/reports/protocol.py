@@ -22,7 +22,7 @@ _SEEDS = ("random_seed", "seqio_seed")
 
 def setting(settings: Mapping[str, Any], key: str) -> Any:
     """Results from before a setting existed ran with its default."""
-    return pydantic_core.to_jsonable_python(settings.get(key, EvalSettings.recorded_default(key)))
+    return pydantic_core.to_jsonable_python(settings[key] if key in settings else EvalSettings.recorded_default(key))
 
 
 def evaluation_seeds(settings: Mapping[str, Any]) -> tuple[int, ...]:

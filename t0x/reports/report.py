@@ -1,7 +1,8 @@
 """Runs side by side."""
 
+import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from etils import epath
@@ -14,49 +15,69 @@ from t0x.reports import figures, page
 from t0x.reports.comparison import compare_runs
 from t0x.reports.curve_figure import curve_figure
 from t0x.reports.curves import Curves
+from t0x.reports.differences import difference_lines, findings
 from t0x.reports.files import write_files
 from t0x.reports.formats import Table, markdown_text, one_line
+from t0x.reports.latex import latex
 from t0x.reports.names import ResultsOrFolder, default_names
 from t0x.reports.notes import footnote, notes
 from t0x.reports.runs import RunRecord
 from t0x.reports.seeds import seed_notes
+from t0x.reports.side_by_side import disagreements_table, side_by_side
 from t0x.reports.sources import read_source
-from t0x.reports.tables import make_tables
+from t0x.reports.tables import digits_for, make_tables
 from t0x.runtime.claims import claimed
 
 if TYPE_CHECKING:
     import pandas
 
+_LONG_TABLES = ("datasets", "prompts", "labels", "curves")  # They are files, and are not printed.
+_DISAGREEMENTS = "disagreements"
+
 
 class Report:
-    """Prints as tables, with the notes that qualify them. `compare` makes one."""
+    """Prints as tables, with the notes that qualify them. `compare` makes one.
+
+    Attributes:
+        findings: For each run after the first, a few sentences on whether and where it is better than the first.
+        notes: What differs between the runs, constant prompts, and each run's warnings.
+    """
 
     def __init__(self, runs: list[RunRecord], curves: list[Curves]) -> None:
         comparisons = [compare_runs(runs[0], run) for run in runs[1:]]
         self._runs, self._curves = runs, curves
         self._footnote = footnote(runs, comparisons)
-        self._tables = make_tables(runs, comparisons, curves)
+        lines = [line for comparison in comparisons for line in difference_lines(comparison)]
+        self._tables = make_tables(runs, comparisons, lines, curves)
+        self._prompts = side_by_side(runs)
+        self.findings = [findings(comparison, lines, digits_for(runs)) for comparison in comparisons]
         self.notes = [*notes(runs, comparisons), *seed_notes(runs), *(note for run in curves for note in run.notes)]
 
     @property
     def _summary(self) -> dict[str, Table]:
-        return {name: table for name, table in self._tables.items() if name not in ("datasets", "prompts", "curves")}
+        return {name: table for name, table in self._tables.items() if name not in _LONG_TABLES}
 
     def __repr__(self) -> str:
-        return "\n\n".join([*map(str, self._summary.values()), "\n".join(map(one_line, self.notes))]).rstrip()
+        findings, notes = ("\n".join(map(one_line, texts)) for texts in (self.findings, self.notes))
+        return "\n\n".join(filter(None, [findings, *map(str, self._summary.values()), notes]))
 
     def _repr_html_(self) -> str:
-        return page.render_summary(self._summary, self.notes)
+        return page.render_summary(self.findings, self._summary, self.notes)
 
     def to_pandas(self, table: str = "datasets") -> "pandas.DataFrame":
-        """`datasets`, `prompts` or `accuracy`; or, where they apply, `differences`, `published`, `generation`,
-        `metrics`, `seeds`, `learning` or `curves`.
+        """`datasets`, `prompts`, `accuracy` or `runs`; or, where they apply, `differences`, `disagreements`, `labels`,
+        `published`, `generation`, `metrics`, `seeds`, `learning` or `curves`.
         """
         import pandas
 
-        if table not in self._tables:
-            raise T0xError(f"This report has no table {table!r}. It has {', '.join(self._tables)}.")
-        return pandas.DataFrame(self._tables[table].rows, columns=self._tables[table].header)
+        if table not in (names := [*self._tables, *[_DISAGREEMENTS] * (len(self._runs) > 1)]):
+            raise T0xError(f"This report has no table {table!r}. It has {', '.join(names)}.")
+        found = self._tables.get(table) or self._disagreements()
+        return pandas.DataFrame(found.rows, columns=found.header)
+
+    def _disagreements(self) -> Table:
+        prompts = [prompt for own in self._prompts.values() for prompt in own]
+        return disagreements_table([run.name for run in self._runs], prompts)
 
     def dot_figure(self) -> Figure:
         """A panel for each dataset and a dot for each prompt, beside any published figures."""
@@ -87,20 +108,35 @@ class Report:
         return directory / "report.html"
 
     def _files(self) -> dict[str, bytes]:
-        drawn = {"curves": self.curve_figure()} if self._curves else {}
-        drawn |= {"dots": self.dot_figure(), "boxes": self.box_figure()} if self._runs else {}
-        files = {f"{name}.{kind}": figures.render(drawn[name], kind) for name in drawn for kind in ("png", "pdf")}
-        described = {"curves": "Learning curves", "dots": "A dot for each prompt", "boxes": "Box plots over prompts"}
-        images = {described[name]: files[f"{name}.png"] for name in drawn}
-        names = list(dict.fromkeys(run.name for runs in (self._runs, self._curves) for run in runs))
-        first, *others = (f"## {name.capitalize()}\n\n{table.markdown()}\n" for name, table in self._tables.items())
-        texts = {
-            "report.html": page.render_page(names, self._runs, self._summary, self.notes, images),
-            "report.md": "\n".join([first, *(f"{markdown_text('Note: ' + note)}\n" for note in self.notes), *others]),
-        }
+        drawers: dict[str, Callable[[bool], Figure]] = {}
+        if self._curves:
+            drawers["curves"] = functools.partial(curve_figure, self._curves)
+        if self._runs:
+            drawers["dots"] = functools.partial(figures.dot_figure, self._runs, self._footnote)
+            drawers["boxes"] = functools.partial(figures.box_figure, self._runs, self._footnote)
+        files, narrow = {}, {}
+        for name, draw in drawers.items():
+            figure = draw(False)
+            for kind in ("png", "pdf", "svg"):
+                files[f"{name}.{kind}"] = figures.render(figure, kind)
+                figure.set_layout_engine("none")  # Laying it out takes longer than drawing it.
+            # Scaled down to a phone, a wide figure's text could not be read.
+            narrow[name] = None if figures.is_narrow(figure) else figures.render(draw(True), "svg")
+
+        sections = [f"## {page.title_of(name)}\n\n{table.markdown()}" for name, table in self._tables.items()]
+        notes = [markdown_text(f"Note: {note}") for note in self.notes]
+        paragraphs = [*map(markdown_text, self.findings), sections[0], *notes, *sections[1:]]
+        texts = {"report.md": "\n\n".join(paragraphs) + "\n"}
         for name, table in self._tables.items():
-            texts |= {f"{name}.csv": table.csv(), f"{name}.tex": table.latex(self.notes)}
-        return files | {name: text.encode(errors="replace") for name, text in texts.items()}
+            texts |= {f"{name}.csv": table.csv(), f"{name}.tex": latex(table, self.notes)}
+        if len(self._runs) > 1:
+            texts[f"{_DISAGREEMENTS}.csv"] = self._disagreements().csv()
+        files |= {name: text.encode(errors="replace") for name, text in texts.items()}
+        names = list(dict.fromkeys(run.name for runs in (self._runs, self._curves) for run in runs))
+        html = page.render_page(
+            names, self._runs, self._prompts, self.findings, self._summary, self.notes, narrow, files
+        )
+        return files | {"report.html": html.encode(errors="replace")}
 
 
 def compare(

@@ -49,7 +49,9 @@ def seeds_table(runs: Sequence[RunRecord], curves: Sequence[Curves]) -> Table:
         if steps := set.intersection(*map(set, losses)):
             rows.append(_row(alike, f"{VALIDATION_LOSS} at step {max(steps)}", [own[max(steps)] for own in losses]))
     caption = "Over runs that differ only in seed: the mean of each split's median, and its sample standard deviation."
-    return Table(caption, ["runs", "figure", "seeds", "mean", "standard deviation", "lowest", "highest"], rows, "z.3f")
+    return Table(
+        caption, ["runs", "figure", "seeds", "mean", "standard deviation", "lowest", "highest"], rows, "z.3f", keys=2
+    )
 
 
 def _row(group: Sequence[Seeded], figure: str, values: Sequence[float]) -> list[Cell]:
