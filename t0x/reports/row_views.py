@@ -38,7 +38,7 @@ def disagreements(prompt: SideBySide, normalizations: Mapping[str, str | None], 
     """Rows that change a score come before those on which all runs are wrong in different ways."""
     if (found := prompt.disagreements) is None:
         return []
-    matters = found.gains.any(axis=0)
+    matters = np.count_nonzero(found.gains, axis=0) > 0
     sample = heapq.nlargest(most, range(len(found.rows)), key=lambda n: (matters[n], checksum(int(found.rows[n]))))
     return [_view(prompt.predictions(found.indices[:, n].tolist()), normalizations) for n in sorted(sample)]
 

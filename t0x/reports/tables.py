@@ -137,8 +137,8 @@ def _accuracy(runs: list[RunRecord]) -> Table:
     for_people = Table(f"{caption} {which_split}", ["dataset", *run_names, "rows", "prompts"], shown)
     if len(rows) == 1 and len(runs) > 2:  # A line for each run is narrower.
         [(split, records)] = by_split.items()
-        lines = [[name, cell([own]), own.size, len(own.prompts)] for name, own in records.items()]
-        for_people = Table(for_people.caption, ["run", shortened_label(labels[split]), "rows", "prompts"], lines)
+        shown = [[name, cell([own]), own.size, len(own.prompts)] for name, own in records.items()]
+        for_people = Table(for_people.caption, ["run", shortened_label(labels[split]), "rows", "prompts"], shown)
     return Table(caption, [*names, "rows", "prompts", *run_names], rows, for_people=for_people)
 
 
@@ -161,12 +161,12 @@ def _published(runs: list[RunRecord]) -> Table:
         for statistic in ("mean", "median"):
             # The accuracy of a single prompt is shown among the means.
             theirs = {s.model: a for s, a in accuracies.items() if (s.statistic == "median") == (statistic == "median")}
-            results = [by_split[split][run.name].result if run.name in by_split[split] else None for run in runs]
-            ours = [own and getattr(own, statistic) for own in results]
-            starred = [own and f"{getattr(own, statistic):.1f}" + "*" * own.trained_on for own in results]
+            ours = {name: getattr(record.result, statistic) for name, record in by_split[split].items()}
+            starred = {name: f"{x:.1f}" + "*" * by_split[split][name].result.trained_on for name, x in ours.items()}
             if theirs:
-                rows.append([*split[:2], statistic, *ours, *map(theirs.get, models)])
-                shown.append([labels[split] + ", median" * (statistic == "median"), *starred, *map(theirs.get, models)])
+                label = labels[split] + ", median" * (statistic == "median")
+                rows.append([*split[:2], statistic, *(ours.get(run.name) for run in runs), *map(theirs.get, models)])
+                shown.append([label, *(starred.get(run.name) for run in runs), *map(theirs.get, models)])
     caption = (
         "The mean over prompts, beside published (†) zero-shot accuracies, on complete splits. GPT-3 and BIG-bench "
         f"have one prompt. {which_split} {' '.join(dict.fromkeys(series.source for series in every))}"
