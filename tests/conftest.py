@@ -13,8 +13,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # These files start other processes, load real models or compile many programs. The rest take two minutes.
 SLOW = {
     "adapters", "api", "checkpoint_series", "conventions", "decoding", "devices", "docs", "editor", "experiments",
-    "flipped", "harness", "hosts", "infer", "interruptions", "notebooks", "own_parts", "references", "seqio",
-    "seqio_evaluation", "sharding", "t5x", "t5x_files", "training_step", "wheel", "hub", "first_runs",
+    "first_runs", "flipped", "harness", "hosts", "hub", "infer", "interruptions", "notebooks", "own_parts",
+    "references", "report_page", "seqio", "seqio_evaluation", "sharding", "t5x", "t5x_files", "training_step", "wheel",
 }  # fmt: skip
 
 
