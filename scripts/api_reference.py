@@ -15,7 +15,7 @@ Every public name, as `t0x.NAME`. Shapes are in the signatures. `python scripts/
 the docstrings.
 """
 SECTIONS = {
-    "Jobs and their results": ("finetuning", "reports", "contamination", "checkpoints"),
+    "Jobs and their results": ("finetuning", "analysis", "reports", "contamination", "checkpoints"),
     "Evaluation and scoring": ("evaluation", "inference", "scoring"),
     "Training": ("training",),
     "Models": ("models", "ops"),

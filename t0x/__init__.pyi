@@ -1,3 +1,7 @@
+from .analysis.calibration import Calibration as Calibration
+from .analysis.calibration import measure_calibration as measure_calibration
+from .analysis.ensembles import ensemble as ensemble
+from .analysis.selection import select_prompts as select_prompts
 from .checkpoints.export import convert as convert
 from .checkpoints.loading import load_model as load_model
 from .contamination.check import find_contamination as find_contamination

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import t0x
-from t0x.cli import contamination, convert, infer, prompts, report, runs
+from t0x.cli import analysis, contamination, convert, infer, prompts, report, runs
 from t0x.cli.flags import Parser
 from t0x.errors import T0xError, unknown_name
 from t0x.runtime.allocator import keep_freed_memory
@@ -27,6 +27,9 @@ def parse(given: Sequence[str]) -> argparse.Namespace:
     runs.add_eval(commands)
     infer.add_infer(commands)
     runs.add_rerank(commands)
+    analysis.add_ensemble(commands)
+    analysis.add_select(commands)
+    analysis.add_calibration(commands)
     runs.add_train(commands)
     runs.add_plan(commands)
     report.add_report(commands)

@@ -87,7 +87,7 @@ class Results:
                 f"Normalisations are for the method {able}, and these results are of {self.settings['method']}."
             )
         given = as_metrics(metrics)
-        tallies = {(t.dataset, t.split, t.template): Tally(self._metrics_of(t, given)) for t in self.tasks}
+        tallies = {(t.dataset, t.split, t.template): Tally(metrics_of(t, self.settings, given)) for t in self.tasks}
         predictions = Predictions(
             tallies[p.dataset, p.split, p.template].add(method.rerank(p, normalization)) for p in self.predictions
         )
@@ -103,17 +103,6 @@ class Results:
             predictions=predictions,
             fingerprints={key: value for key, value in self.fingerprints.items() if key not in ("job", "answers")},
         )
-
-    def _metrics_of(self, task: TaskResult, given: Sequence[Metric]) -> list[Metric]:
-        """Those of t0x's own that the task had, and those given, with its headline still the first."""
-        named = self.settings.get("metrics") or ()
-        had = [m for m in BUILT_IN if m.name in task.metrics or (m.text_figures and m.text_figures[0] in task.metrics)]
-        had.sort(key=lambda metric: metric.name not in named)
-        saved = self.settings.get("parameters", {})
-        stemming = EvalSettings(model="", rouge_stemming=self.settings.get("rouge_stemming", False))
-        had = [type(metric)(**saved.get(metric.name, {})).with_settings(stemming) for metric in had]
-        metrics = [*(metric for metric in given if metric.name in named[:1]), ACCURACY, *had, *given]
-        return distinct(sorted(metrics, key=lambda metric: (metric.headline or metric.name) != task.metric))
 
     def save(self, directory: epath.PathLike, overwrite: bool = False) -> None:
         """Writes `results.json` and `predictions.jsonl`.
@@ -135,6 +124,18 @@ class Results:
         summary = {name: value for name, value in vars(self).items() if name != "predictions"}
         summary |= {name: list(map(_as_json, summary[name])) for name in ("tasks", "datasets")}
         results_dir.write_files(directory, summary | {"fingerprints": fingerprints}, self.predictions)
+
+
+def metrics_of(task: TaskResult, settings: Mapping[str, Any], given: Sequence[Metric] = ()) -> list[Metric]:
+    """Those of t0x's own that the task had, and those given, with its headline still the first."""
+    named = settings.get("metrics") or ()
+    had = [m for m in BUILT_IN if m.name in task.metrics or (m.text_figures and m.text_figures[0] in task.metrics)]
+    had.sort(key=lambda metric: metric.name not in named)
+    saved = settings.get("parameters", {})
+    stemming = EvalSettings(model="", rouge_stemming=settings.get("rouge_stemming", False))
+    had = [type(metric)(**saved.get(metric.name, {})).with_settings(stemming) for metric in had]
+    metrics = [*(metric for metric in given if metric.name in named[:1]), ACCURACY, *had, *given]
+    return distinct(sorted(metrics, key=lambda metric: (metric.headline or metric.name) != task.metric))
 
 
 def _fields(result: Measured) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""What one does with many prompts, from saved scores and with no model."""
