@@ -79,7 +79,7 @@ class _Field:
 
     def warm_up(self, name, case, items, *rest):
         """Those that compile need to meet the shapes that they will be timed on. On a GPU, all do."""
-        needs_all = self.flags.random or name == "torch.compile" or (name, case.job) == ("t0x", "train")
+        needs_all = self.flags.random or name == "torch.compile" or (name == "t0x" and case.job != "score")
         try:
             return self.turn(name, case, (items if needs_all else items[:4], *rest))
         except RuntimeError as error:  # Such as a GPU's memory running out.

@@ -5,13 +5,16 @@ from typing import NamedTuple
 from benchmarks.training_cases import TRAINING_CASES
 
 SMALL, BASE, LARGE = (f"google/flan-t5-{size}" for size in ("small", "base", "large"))
-DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DECODER, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 
 _PYTORCH = ("PyTorch",)
 _GENERATING = (*_PYTORCH, "CTranslate2")
+_DECODING = (*_GENERATING, "lm-eval")
 _SUITE = {"tasks": "t0_eval_score_eval"}
 _ARC = {"tasks": "ai2_arc/ARC-Easy", "cloze": True}
-_GENERATE = {"method": "generate", "input_eos": True, "task_feature_lengths": {"targets": 32}}
+_GENERATE = {"method": "generate", "task_feature_lengths": {"targets": 32}}
+_SUMMARISE = {"method": "generate", "task_feature_lengths": {"targets": 64}}
+_QUESTIONS = {"tasks": "web_questions_question_answer", "method": "generate", "task_feature_lengths": {"targets": 16}}
 
 
 class Case(NamedTuple):
@@ -57,17 +60,20 @@ CASES = {
         | _GENERATE,
         _GENERATING,
     ),
+    "summaries": Case({"tasks": "samsum_Summarize_", "limit": 96} | _SUMMARISE, _GENERATING),
+    "4_summaries": Case({"tasks": "samsum_Summarize_", "limit": 4} | _SUMMARISE, _GENERATING),
+    # Nothing is tuned on this one either.
+    "held_out_summaries": Case({"tasks": "xsum_DOC_tldr", "split": "test", "limit": 32} | _SUMMARISE, _GENERATING),
     "base": Case({"tasks": "nli,super_glue/copa", "limit": 1}, model=BASE),
     "large": Case({"tasks": "super_glue/rte,super_glue/copa", "limit": 1}, model=LARGE),
-    "decoder": Case(_ARC | {"limit": 50}, ("lm-eval",), DECODER),
-    "decoder_5_shots": Case(_ARC | {"limit": 12, "shots": 5, "fixed_shots": True}, ("lm-eval",), DECODER),
-    "decoder_mcp": Case(_ARC | {"limit": 50, "method": "mcp"}, ("lm-eval",), DECODER),
-    "decoder_generate": Case(
-        {"tasks": "web_questions_question_answer", "limit": 200, "method": "generate"}
-        | {"task_feature_lengths": {"targets": 16}},
-        _GENERATING,
-        "openai-community/gpt2",  # The other decoder ends most answers at once.
-    ),
+    "decoder": Case(_ARC | {"limit": 50}, _DECODING, DECODER),
+    "decoder_5_shots": Case(_ARC | {"limit": 12, "shots": 5, "fixed_shots": True}, _DECODING, DECODER),
+    "decoder_mcp": Case(_ARC | {"limit": 50, "method": "mcp"}, _DECODING, DECODER),
+    "chat": Case(_QUESTIONS | {"limit": 64}, _GENERATING, DECODER),
+    "pythia": Case(_ARC | {"limit": 200}, _DECODING, "EleutherAI/pythia-70m"),
+    "decoder_generate": Case(_QUESTIONS | {"limit": 200}, _GENERATING, GPT2),
+    "generate_5_shots": Case(_QUESTIONS | {"limit": 32, "shots": 5, "fixed_shots": True}, _GENERATING, GPT2),
+    "long_answers": Case(_QUESTIONS | {"limit": 16, "task_feature_lengths": {"targets": 128}}, _GENERATING, GPT2),
     "10000_rows": Case({"tasks": "rotten_tomatoes", "split": "train", "limit": 1000}),
     **{name: Case(*fields) for name, fields in TRAINING_CASES.items()},
 }

@@ -1,5 +1,7 @@
 """transformers on PyTorch: tuned, tuned and compiled, and as the T0 authors' script runs it."""
 
+import copy
+import os
 from pathlib import Path
 
 import torch
@@ -11,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Other sizes were no faster, on two cores or on an H100.
 SCORING_TOKENS = {"cpu": 1024, "cuda": 8192}[DEVICE]
-GENERATING_ROWS, GENERATING_TOKENS = {"cpu": 256, "cuda": 512}[DEVICE], 65_536
+GENERATING_ROWS, GENERATING_TOKENS = {"cpu": (256, 8192), "cuda": (512, 65_536)}[DEVICE]
 
 
 def load(name, dtype):
@@ -36,7 +38,7 @@ def by_length(items, most_rows, most_tokens, added_length):
     """Batches, longest first. Sorting the whole job at once gives the least padding that sorting can."""
     waiting = sorted(items, key=lambda item: -len(item[0]))
     while waiting:
-        rows = min(most_rows, most_tokens // (len(waiting[0][0]) + added_length))
+        rows = max(1, min(most_rows, most_tokens // (len(waiting[0][0]) + added_length)))
         yield waiting[:rows]
         del waiting[:rows]
 
@@ -56,7 +58,10 @@ def token_losses(logits, labels):
 
 
 class Tuned:
-    """Batches sorted by length, one encoder pass for each input, and one decoder step for all of MCP's letters."""
+    """Batches sorted by length, one encoder pass for each input, and one decoder step for all of MCP's letters.
+
+    A decoder reads each context once for all its choices, and what all contexts begin with once for all of them.
+    """
 
     def __init__(self, name, dtype):
         self.name, self.dtype, self.model = name, getattr(torch, dtype), None
@@ -76,9 +81,12 @@ class Tuned:
         merged, pairs, pending = {}, [], []
         for context, choices in requests:
             merged.setdefault(context, {}).update(dict.fromkeys(choices))
+        score_batch = (
+            self.score_batch if self.model.config.is_encoder_decoder else SharedCache(self.model, merged).score
+        )
         for batch in self.batches([(context, list(choices)) for context, choices in merged.items()]):
             pairs += [(context, choice) for context, choices in batch for choice in choices]
-            pending.append(self.score_batch(batch))
+            pending.append(score_batch(batch))
         scores = dict(zip(pairs, torch.cat(pending).tolist(), strict=True))
         return [[scores[context, choice] for choice in choices] for context, choices in requests]
 
@@ -117,7 +125,7 @@ class Tuned:
         if options["do_sample"]:
             options |= {"temperature": decoding["temperature"], "top_p": decoding["top_p"], "top_k": 0}
         width = beams * samples
-        for batch in by_length(set(starts), GENERATING_ROWS // width, GENERATING_TOKENS // width, 32):
+        for batch in by_length(set(starts), GENERATING_ROWS // width, GENERATING_TOKENS // width, 8):
             inputs = padded([context for context, _ in batch], -1, side)
             rows = model.generate(
                 input_ids=inputs.clamp(min=0), attention_mask=inputs >= 0, eos_token_id=eos, pad_token_id=eos,
@@ -126,6 +134,40 @@ class Tuned:
             for start, own in zip(batch, in_groups(rows.tolist(), samples), strict=True):
                 outputs[start] = [tuple(row[: min(start[1], [*row, eos].index(eos) + 1)]) for row in own]
         return [row for start in starts for row in outputs[start]]
+
+
+class SharedCache:
+    def __init__(self, model, contexts):
+        self.model, self.cache = model, transformers.DynamicCache()
+        self.shared = len(os.path.commonprefix([context[:-1] for context in contexts]))  # noqa: RUF071 (not paths)
+        if self.shared:
+            model.base_model(padded([next(iter(contexts))[: self.shared]]), past_key_values=self.cache)
+
+    def score(self, batch):
+        cache, owners = copy.deepcopy(self.cache), [n for n, (_, choices) in enumerate(batch) for _ in choices]
+        cache.batch_repeat_interleave(len(batch))
+        inputs = padded([context[self.shared :] for context, _ in batch], -1, "left")
+        mask = torch.nn.functional.pad(inputs >= 0, (self.shared, 0), value=True)
+        choices = [choice for _, own in batch for choice in own]
+        labels = padded(choices, -1)
+        scores = self.log_probabilities(self.read(inputs, mask, cache)[:, -1])[owners, labels[:, 0]]
+        if longer := [number for number, choice in enumerate(choices) if choice[1:]]:
+            rows, labels = torch.tensor(owners, device=DEVICE)[longer], labels[longer]
+            cache.batch_select_indices(rows)
+            is_real = labels[:, 1:] >= 0
+            states = self.read(labels[:, :-1], torch.cat([mask[rows], is_real], 1), cache)
+            each = self.log_probabilities(states[is_real]).gather(1, labels[:, 1:][is_real][:, None])[:, 0]
+            scores[longer] += torch.zeros(is_real.shape, device=DEVICE).masked_scatter(is_real, each).sum(1)
+        return scores
+
+    def read(self, tokens, mask, cache):
+        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
+        return self.model.base_model(
+            tokens.clamp(min=0), attention_mask=mask, position_ids=positions, past_key_values=cache
+        ).last_hidden_state
+
+    def log_probabilities(self, states):
+        return self.model.get_output_embeddings()(states).float().log_softmax(-1)
 
 
 class Compiled(Tuned):
