@@ -7,9 +7,11 @@ from collections import Counter
 import jax
 import numpy as np
 import pytest
+from numpy.random import default_rng
 
 import t0x
 from t0x.scoring.cached_tree import CachedTree
+from t0x.scoring.decoding.base import Continuation
 from t0x.scoring.decoding.blocks import in_blocks, top_k
 from tests import beam_answers, slow_t5
 from tests.support import ROOT, random_tokens
@@ -62,6 +64,21 @@ def test_branches_that_share_a_cache_score_as_they_would_alone(scorers, kind, wa
             assert len(tokens) == limit or (len(tokens) < limit and ends_early(tokens))
             assert not any(ends_early(tokens[:end]) for end in range(1, len(tokens)))
     assert max(len(output.tokens) for row in rows for output in row) > 32
+
+
+@pytest.mark.parametrize("penalty", [-0.5, 0.0, 1.0])
+def test_a_search_that_can_stop_sooner_for_one_output_gives_the_best_of_all(penalty):
+    def search(num_outputs, seed):
+        way = t0x.BeamSearch(3, penalty, num_outputs=num_outputs)
+        [own], generator, steps = way.searches(Continuation((5,), 12), lambda x: x[-1] == 0), default_rng(seed), 0
+        while not own.outputs:
+            own.advance([list(range(8))] * 3, np.log(generator.dirichlet([0.5] * 8, 3)).tolist())
+            steps += 1
+        return own.outputs[0], steps
+
+    (ones, few), (bests, many) = (zip(*(search(count, seed) for seed in range(200)), strict=True) for count in (1, 3))
+    assert ones == bests
+    assert sum(few) < sum(many)
 
 
 def test_a_place_that_no_beam_goes_through_is_used_again():

@@ -4,6 +4,12 @@ import numpy as np
 import pytest
 
 import t0x
+from t0x.ops.attention import attend, masked
+from t0x.ops.compute import Compute
+from t0x.ops.cross_attention import PAGE, attend_folded, paged
+from t0x.scoring import pool
+from t0x.scoring.contexts import plan_readings
+from t0x.scoring.steps import Runner
 from tests import slow_causal, slow_t5
 from tests.support import SAMPLE, random_tokens, write_rows
 
@@ -42,6 +48,46 @@ def test_a_decoder_generates_what_its_scorer_finds_most_likely(kind, tmp_path):
     scores = scorer.score([(context, [tokens]) for (context, _), tokens in zip(asked, outputs, strict=True)])
     assert all(score.is_greedy for (score,) in scores)
     assert_stopped_in_time(outputs, asked)
+
+
+def test_two_pools_with_pages_generate_what_the_slow_method_does(tiny, monkeypatch):
+    generator, shapes, step = np.random.default_rng(1), [], pool.Pool.step
+    monkeypatch.setattr(pool.Pool, "step", lambda own, shape: shapes.append((own, shape)) or step(own, shape))
+    asked = [(random_tokens(generator, 40 if n else 180, 1 if n else 170, 400), 1 + n % 4) for n in range(40)]
+    outputs = t0x.Scorer(tiny, batch_tokens=64).generate(asked, ends_early)
+    for tokens, (context, _) in zip(outputs, asked, strict=True):
+        assert tokens == tuple(slow_t5.log_probabilities(tiny, context, tokens).argmax(axis=1))
+    assert_stopped_in_time(outputs, asked)
+    assert len({own for own, _ in shapes}) == 2
+    assert {shape.is_paged for _, shape in shapes} == {True, False}
+
+
+@pytest.mark.parametrize(("groups", "cap", "lie_transposed"), [(4, None, False), (2, 3.0, True)])
+def test_folded_attention_over_pages_is_attention_over_projected_keys(groups, cap, lie_transposed):
+    def normal(*shape, generator=np.random.default_rng(0)):  # noqa: B008 (one generator for all)
+        return generator.normal(size=shape).astype(np.float32)
+
+    queries, memory, kernels = normal(3, 2, 4, 8), normal(3, 3 * PAGE, 16), normal(2, 16, groups, 8) / 4
+    bias = masked(np.arange(3 * PAGE) < np.array([5, 2 * PAGE + 1, PAGE])[:, None, None].repeat(2, axis=1))
+    expected = attend(Compute(), queries, *np.einsum("rke,negd->nrkgd", memory, kernels), bias, cap)
+    pages = paged(bias, memory, np.array([0, 3, 4, 5, 6, 9, 9]))
+    for own, read in ((bias, memory), (pages, memory * np.nan)):
+        np.testing.assert_allclose(
+            attend_folded(Compute(), queries, read, *kernels, own, cap, lie_transposed), expected, atol=1e-4
+        )
+
+
+def test_a_prefix_that_contexts_share_is_read_once(tmp_path):
+    model, generator = t0x.load_model(slow_causal.write_model("llama", tmp_path)), np.random.default_rng(0)
+    shots = random_tokens(generator, 60, 60, 400)
+    contexts = [shots[:30], shots, *(shots + random_tokens(generator, 6, 1, 400) for _ in range(6))]
+    planned = dict(plan_readings(Runner(model.network(), {}, None, None, 1024), contexts))
+    assert len({context.reading for context in planned.values()}) == 1
+    assert {tuple(context.sources[:30]) for context in planned.values()} == {tuple(range(30))}
+    scorer = t0x.Scorer(model)
+    outputs = scorer.generate([(context, 5) for context in contexts], ends_early)
+    scores = scorer.score([(context, [tokens]) for context, tokens in zip(contexts, outputs, strict=True)])
+    assert all(score.is_greedy for (score,) in scores)
 
 
 def test_weights_with_nan_are_refused(tiny):

@@ -70,7 +70,7 @@ class Stack(Parts):
 
     def logits(self, hidden: Float[Array, "positions emb"]) -> Float[Array, "positions vocab"]:
         is_tied = self.config.logits_via_embedding
-        logits = self.compute.logits(hidden, self.embeddings.tokens if is_tied else self.output.kernel, is_tied)
+        logits = self.compute.logits(hidden, self.embeddings.tokens, True) if is_tied else self.output.logits(hidden)
         return soft_capped(logits, self.config.logit_cap)
 
 

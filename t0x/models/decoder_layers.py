@@ -6,10 +6,10 @@ from jax import Array
 from jaxtyping import Float
 
 from t0x.models.dropout import Dropout
-from t0x.models.layers import AnyBias, Dense, Norm, attention
+from t0x.models.layers import AnyBias, Dense, Norm, attention, folded_attention
 from t0x.models.module import Hidden, Module
 from t0x.ops.activations import activate
-from t0x.ops.attention import Bias, Cache, Heads, Past
+from t0x.ops.attention import Cache, Heads, Past
 
 Rotation = tuple[Float[Array, "rows positions 1 half_dim"], ...]  # Cosines and sines.
 
@@ -30,10 +30,11 @@ class Parts(Module):
 
     @nn.nowrap
     def _dense(self, name: str, x: Array, features: int, axes: tuple[str, str], use_bias: bool) -> Array:
-        dense = self.child(
-            Dense, name, shape=(x.shape[-1], features), axes=axes, use_bias=use_bias, kernel_init=INITIAL
-        )
-        return dense(x, is_added=axes[1] == "embed")
+        return self._projection(name, (x.shape[-1], features), axes, use_bias)(x, is_added=axes[1] == "embed")
+
+    @nn.nowrap
+    def _projection(self, name: str, shape: tuple[int, int], axes: tuple[str, str], use_bias: bool) -> Dense:
+        return self.child(Dense, name, shape=shape, axes=axes, use_bias=use_bias, kernel_init=INITIAL)
 
     @nn.nowrap
     def _attention(
@@ -48,19 +49,24 @@ class Parts(Module):
         """The queries come from `x`, and the keys and values from `memory`."""
         config = self.config
 
-        def heads(name: str, source: Hidden, count: int) -> Heads:
-            projected = self._dense(name, source, count * config.head_dim, ("embed", "heads"), config.attention_bias)
-            return projected.reshape(*source.shape[:2], count, config.head_dim)
+        def projection(name: str, source: Hidden, count: int) -> Dense:
+            shape = source.shape[-1], count * config.head_dim
+            return self._projection(name, shape, ("embed", "heads"), config.attention_bias)
 
-        queries = heads("query", x, config.num_heads)
-        keys, values = (heads(name, memory, config.num_key_value_heads) for name in ("key", "value"))
-        if config.head_norms:
-            queries, keys = self.norm("query_norm")(queries), self.norm("key_norm")(keys)
-        queries, keys = (
-            _rotate(queries, rotation) * (config.query_scalar or config.head_dim) ** -0.5,
-            _rotate(keys, rotation),
-        )
-        attended, cache = attention(self, queries, keys, values, mask, past, cache, config.attention_cap)
+        def heads(dense: Dense, source: Hidden) -> Heads:
+            return dense(source).reshape(*source.shape[:2], -1, config.head_dim)
+
+        def placed(vectors: Heads, norm: str) -> Heads:
+            return _rotate(self.norm(norm)(vectors) if config.head_norms else vectors, rotation)
+
+        queries = placed(heads(projection("query", x, config.num_heads), x), "query_norm")
+        queries *= (config.query_scalar or config.head_dim) ** -0.5
+        key, value = (projection(name, memory, config.num_key_value_heads) for name in ("key", "value"))
+        can_fold, cap = rotation is None and not config.head_norms, config.attention_cap
+        attended = folded_attention(self, queries, memory, key, value, mask, cap) if can_fold else None
+        if attended is None:
+            keys = placed(heads(key, memory), "key_norm")
+            attended, cache = attention(self, queries, keys, heads(value, memory), mask, past, cache, cap)
         joined, use_bias = attended.reshape(*x.shape[:2], -1), config.attention_bias and config.out_bias
         return self._dense("out", joined, config.emb_dim, ("heads", "embed"), use_bias), cache
 
@@ -103,7 +109,7 @@ class DecoderLayer(Parts):
 
 class CrossAttention(Parts):
     @nn.compact
-    def __call__(self, x: Hidden, memory: Hidden, mask: Bias) -> Hidden:
+    def __call__(self, x: Hidden, memory: Hidden, mask: AnyBias) -> Hidden:
         return self._attention(x, memory, mask, None, None, None)[0]
 
 
@@ -117,7 +123,7 @@ class CrossLayer(DecoderLayer):
         mask: AnyBias,
         rotation: Rotation | None,
         memory: Hidden,
-        cross_mask: Bias,
+        cross_mask: AnyBias,
         past: Past | None,
         dropout: Dropout | None,
         cache: Cache | None = None,

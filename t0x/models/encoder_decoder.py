@@ -54,7 +54,7 @@ class EncoderDecoder(Network):
     ) -> tuple[Hidden, list[Cache]]:
         assert encoded
         tokens = jnp.where(targets.depths == 0, self.config.bos_token, targets.tokens)  # Trees start with T5's token.
-        others = [encoded.states, masked(same_segment(targets.segments, encoded.segments)), past]
+        others = [encoded.states, encoded.bias_for(targets), past]
         mask_for = functools.partial(causal_mask, targets, past)
         return self.decoder.read(self.decoder_layer_class, tokens, targets.depths, mask_for, others, dropout, caches)
 

@@ -14,10 +14,12 @@ from t0x.models.module import Hidden, Module
 from t0x.ops.attention import Bias, Cache, Heads, Past, attend, attend_with_past
 from t0x.ops.batch import Ids
 from t0x.ops.block_attention import BlockBias, attend_by_blocks
+from t0x.ops.cross_attention import PagedBias, attend_folded
 from t0x.ops.fused_attention import FusedBias, attend_fused
 from t0x.runtime.mesh import Axes
 
-AnyBias = Bias | BlockBias | FusedBias  # Its form says which attention reads it.
+AnyBias = Bias | BlockBias | FusedBias | PagedBias  # Its form says which attention reads it.
+TRANSPOSED = "transposed"  # A copy of a kernel, which generation may put beside it.
 _BY_TILES: dict[type, Callable[..., Heads]] = {BlockBias: attend_by_blocks, FusedBias: attend_fused}
 _FAN_IN = nn.initializers.variance_scaling(1.0, "fan_in", "normal")
 
@@ -31,19 +33,26 @@ class Dense(Module, kw_only=True):
     kernel_init: Callable[..., Any] = _FAN_IN
 
     def setup(self) -> None:
-        self.kernel = self.weight("kernel", self.kernel_init, self.shape, self.axes)
+        kernel = self.weight("kernel", self.kernel_init, self.shape, self.axes)
+        self.lies_transposed = self.has_variable("params", TRANSPOSED)
+        self.kernel = self.get_variable("params", TRANSPOSED).T if self.lies_transposed else kernel
         self.bias = self.weight("bias", nn.initializers.zeros, self.shape[1:]) if self.use_bias else None
 
     def __call__(self, x: Float[Array, "rows length inputs"], is_added: bool = False) -> Float[Array, "rows length _"]:
         """What `is_added` straight to the residual stream stays in float32, so that the matmul can do the adding."""
 
         def project(x: Array) -> Array:
-            y = self.compute.project(x, self.kernel, None if self.axes[1] == "embed" else self.axes[1], is_added)
+            axis = None if self.axes[1] == "embed" else self.axes[1]
+            y = self.compute.project(x, self.kernel, axis, is_added, self.lies_transposed)
             return y if self.bias is None else y + self.bias
 
         if self.adapter and self.has_variable("params", ADAPTER_WEIGHTS):
             return self.adapter.apply(self.get_variable("params", ADAPTER_WEIGHTS), x, project, self.compute)
         return project(x)
+
+    def logits(self, hidden: Float[Array, "positions emb"]) -> Float[Array, "positions vocab"]:
+        """As a network's output layer."""
+        return self.compute.logits(hidden, self.kernel.T if self.lies_transposed else self.kernel, self.lies_transposed)
 
 
 class Norm(Module, kw_only=True):
@@ -84,6 +93,7 @@ def attention(
     cap: float | None = None,
 ) -> tuple[Heads, Cache | None]:
     """By the kernel that suits the bias, and over the cache too if there is one. `cap` is a soft cap on scores."""
+    bias = bias.bias if isinstance(bias, PagedBias) else bias
     if past and cache:
         assert isinstance(bias, Array)
         return attend_with_past(layer.compute, queries, keys, values, bias, past, cache, cap)
@@ -91,3 +101,21 @@ def attention(
         return attend(layer.compute, queries, keys, values, bias, cap), None
     assert cap is None
     return _BY_TILES[type(bias)](layer.compute, queries, keys, values, bias), None
+
+
+def should_fold(layer: Module, queries: int, memory: Hidden) -> bool:
+    """Compares multiplications per head. Folding moves more memory, so it has to win clearly."""
+    config, (_, keys, emb), margin = layer.config, memory.shape, 1.3 if layer.compute.precision.on_cpu else 3
+    plain = keys * config.head_dim * (emb * config.num_key_value_heads / config.num_heads + queries)
+    folded = queries * emb * (config.head_dim + keys)
+    return layer.adapter is None and queries < keys and margin * folded < plain
+
+
+def folded_attention(
+    layer: Module, queries: Heads, memory: Hidden, key: Dense, value: Dense, bias: AnyBias, cap: float | None = None
+) -> Heads | None:
+    """Attention over `memory` that never projects it. None where projecting it is cheaper."""
+    if not isinstance(bias, Array | PagedBias) or key.use_bias or not should_fold(layer, queries.shape[1], memory):
+        return None
+    key_kernel, value_kernel = (x.kernel.reshape(memory.shape[-1], -1, queries.shape[-1]) for x in (key, value))
+    return attend_folded(layer.compute, queries, memory, key_kernel, value_kernel, bias, cap, key.lies_transposed)

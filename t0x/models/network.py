@@ -11,8 +11,9 @@ from jaxtyping import Float, Int
 
 from t0x.models.dropout import Dropout
 from t0x.models.module import Hidden, Module, Params
-from t0x.ops.attention import Cache, Past, empty_cache
+from t0x.ops.attention import Bias, Cache, Past, empty_cache, masked, same_segment
 from t0x.ops.batch import Batch, DecoderBatch, EncoderBatch, Ids
+from t0x.ops.cross_attention import PagedBias, paged
 
 NamedTensors = Iterable[tuple[str, np.ndarray]]  # Named and laid out as in PyTorch.
 Place = Callable[[str, np.ndarray], Array]  # Puts the weight with this path on the devices.
@@ -21,6 +22,12 @@ Place = Callable[[str, np.ndarray], Array]  # Puts the weight with this path on 
 class Encoded(NamedTuple):
     states: Hidden
     segments: Int[Ids, "rows length"]
+    pages: Int[Ids, " pages"] | None = None  # Those that hold tokens, where many do not. See `PagedBias`.
+
+    def bias_for(self, targets: DecoderBatch) -> Bias | PagedBias:
+        """Lets each position attend to its own input."""
+        bias = masked(same_segment(targets.segments, self.segments))
+        return bias if self.pages is None else paged(bias, self.states, self.pages)
 
 
 class Network(Module):

@@ -8,11 +8,11 @@ from jax import Array
 from jaxtyping import Float
 
 from t0x.models.dropout import Draw, Dropout, drop
-from t0x.models.layers import AnyBias, Dense, Norm, attention
+from t0x.models.layers import AnyBias, Dense, Norm, attention, folded_attention
 from t0x.models.module import Hidden, Module
 from t0x.models.t5_config import T5Config
 from t0x.ops.activations import activate
-from t0x.ops.attention import Bias, Cache, Past, attend_folded
+from t0x.ops.attention import Bias, Cache, Past
 
 
 class Mlp(Module):
@@ -47,22 +47,13 @@ class Attention(Module):
             return values.reshape(*values.shape[:-1], config.num_heads, config.head_dim)
 
         queries = heads(query(x))
-        if mask is None and isinstance(bias, Array) and should_fold(self, x.shape[1], memory.shape[1]):
-            attended = attend_folded(self.compute, queries, memory, heads(key.kernel), heads(value.kernel), bias)
-        else:
+        attended = folded_attention(self, queries, memory, key, value, bias) if mask is None else None
+        if attended is None:
             # A mask shared by all queries, as in T5X, drops the same terms from the values as from the weights.
             keys, values = heads(key(memory)), drop(heads(value(memory)), mask)
             attended, cache = attention(self, queries, keys, values, bias, past, cache)
         out = self.child(Dense, "out", shape=shape[::-1], axes=axes[::-1])
         return out(attended.reshape(*x.shape[:2], -1), is_added=mask is None), cache
-
-
-def should_fold(module: Module, queries: int, keys: int) -> bool:
-    """Compares multiplications per head. Folding moves more memory, so it has to win clearly."""
-    config, margin = module.config, 1.3 if module.compute.precision.on_cpu else 3
-    plain = keys * config.head_dim * (config.emb_dim + queries)
-    folded = queries * config.emb_dim * (config.head_dim + keys)
-    return module.adapter is None and queries < keys and margin * folded < plain
 
 
 class _Layer(Module):

@@ -1,4 +1,4 @@
-"""Attention with its scores in memory: over a row, over an encoder's output, and over cached keys and values."""
+"""Attention with its scores in memory: over a row, and over cached keys and values."""
 
 from typing import NamedTuple
 
@@ -73,7 +73,7 @@ def soft_capped(x: Array, cap: float | None) -> Array:
     return x if cap is None else cap * jnp.tanh(x / cap)
 
 
-def _exponentials(scores: Float[Array, "... keys"]) -> tuple[Float[Array, "... keys"], Float[Array, "... 1"]]:
+def exponentials(scores: Float[Array, "... keys"]) -> tuple[Float[Array, "... keys"], Float[Array, "... 1"]]:
     """A softmax with the division left to the caller, who has fewer numbers to divide."""
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     return weights, weights.sum(axis=-1, keepdims=True)
@@ -85,9 +85,9 @@ def attend(compute: Compute, queries: Heads, keys: Heads, values: Heads, bias: B
         rows, count, heads, dim = queries.shape
         queries, keys, values = (x.swapaxes(1, 2).reshape(rows * heads, -1, dim) for x in (queries, keys, values))
         bias = jnp.broadcast_to(bias, (rows, heads, *bias.shape[2:])).reshape(rows * heads, count, -1)
-        weights, total = _exponentials(soft_capped(compute.matmul("bqd,bkd->bqk", queries, keys), cap) + bias)
+        weights, total = exponentials(soft_capped(compute.matmul("bqd,bkd->bqk", queries, keys), cap) + bias)
         return (compute.matmul("bqk,bkd->bqd", weights, values) / total).reshape(rows, heads, -1, dim).swapaxes(1, 2)
-    weights, total = _exponentials(soft_capped(compute.matmul("bqhd,bkhd->bhqk", queries, keys), cap) + bias)
+    weights, total = exponentials(soft_capped(compute.matmul("bqhd,bkhd->bhqk", queries, keys), cap) + bias)
     return (compute.matmul("bhqk,bkhd->bhqd", weights, values) / total).swapaxes(1, 2)
 
 
@@ -106,7 +106,7 @@ def attend_with_past(
     parts = Cache(*(x[:, :, :cached] for x in cache)), Cache(keys.swapaxes(1, 2), values.swapaxes(1, 2))
     grouped = queries.swapaxes(1, 2).reshape(rows, groups, -1, dim)
     scores = jnp.concatenate([compute.matmul("bgqd,bgkd->bgqk", grouped, part.keys) for part in parts], axis=-1)
-    weights, total = _exponentials(soft_capped(scores, cap).reshape(rows, heads, count, -1) + bias)
+    weights, total = exponentials(soft_capped(scores, cap).reshape(rows, heads, count, -1) + bias)
     by_part = jnp.split(weights.reshape(scores.shape), [cached], axis=-1)
     old, new = (compute.matmul("bgqk,bgkd->bgqd", own, part.values) for own, part in zip(by_part, parts, strict=True))
     store = jax.vmap(lambda row, slots, x: row.at[:, slots].set(x.astype(row.dtype), mode="drop", unique_indices=True))
@@ -114,24 +114,3 @@ def attend_with_past(
     stored = (store(kept, past.slots, x + after_reading) for kept, x in zip(cache, parts[1], strict=True))
     updated = Cache(*(compute.layout.constrain(x, "batch", "heads") for x in stored))
     return ((old + new).reshape(rows, heads, count, dim) / total).swapaxes(1, 2), updated
-
-
-def attend_folded(
-    compute: Compute,
-    queries: Heads,
-    memory: Float[Array, "rows keys emb"],
-    key_kernel: Float[Array, "emb heads dim"],
-    value_kernel: Float[Array, "emb heads dim"],
-    bias: Bias,
-) -> Heads:
-    """The same attention as `attend`, with the key and value kernels applied on the queries' side."""
-    rows, count, heads, dim = queries.shape
-    # Laid out so that each matmul is a plain batched one, and no transposition moves the last axis.
-    by_head = queries.reshape(-1, heads, dim).swapaxes(0, 1)
-    folded = compute.stored_matmul("hpd,hed->hpe", by_head, key_kernel.swapaxes(0, 1))
-    by_row = folded.reshape(heads, rows, count, -1).swapaxes(0, 1).reshape(rows, heads * count, -1)
-    scores = compute.matmul("bpe,bke->bpk", by_row, memory).reshape(rows, heads, count, -1)
-    weights, total = _exponentials(scores + bias)
-    mixed = compute.stored_matmul("bpk,bke->bpe", (weights / total).reshape(rows, heads * count, -1), memory)
-    by_head = mixed.reshape(rows, heads, count, -1).swapaxes(0, 1).reshape(heads, rows * count, -1)
-    return compute.matmul("hpe,hed->hpd", by_head, value_kernel.swapaxes(0, 1)).swapaxes(0, 1).reshape(queries.shape)

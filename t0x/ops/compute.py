@@ -48,9 +48,11 @@ class Compute:
         kernel: Float[Array, "inputs outputs"],
         axis: str | None = None,
         is_added: bool = False,
+        lies_transposed: bool = False,
     ) -> Float[Array, "rows length outputs"]:
         """`axis` is the logical axis of the outputs, if they are split. What `is_added` stays in float32."""
-        projected = (self.matmul if is_added else self.stored_matmul)("ti,io->to", x.reshape(-1, x.shape[-1]), kernel)
+        spec, operand = ("ti,oi->to", kernel.T) if lies_transposed else ("ti,io->to", kernel)
+        projected = (self.matmul if is_added else self.stored_matmul)(spec, x.reshape(-1, x.shape[-1]), operand)
         return self.layout.constrain(projected.reshape(*x.shape[:-1], -1), "batch", None, axis)
 
     def embed(self, table: Float[Array, "vocab emb"], tokens: Array) -> Float[Array, "rows length emb"]:

@@ -13,6 +13,7 @@ from jaxtyping import Float
 from t0x.errors import T0xError, unknown_name
 
 DTYPES = ("float32", "bfloat16")
+THIN = 64  # A CPU spends most of a matmul of fewer rows on rearranging its right operand.
 
 
 class Precision(NamedTuple):
@@ -72,6 +73,13 @@ def _einsum(spec: str, precision: Precision, left: Array, right: Array, result: 
     # At the default precision, GPUs and TPUs round float32 operands.
     exact = jax.lax.Precision.HIGHEST if precision.dtype == "float32" else None
     operands = _operands(spec, precision, left, right)
+    if precision == ("float32", True) and _is_plain(spec) and 1 < left.shape[-2] < min(THIN, right.shape[-2]):
+        inputs, output = spec.split("->")
+        first, second = inputs.split(",")
+        if first[-1] == second[-1]:  # So the large operand can go on the left, where it is read as it lies.
+            swapped = f"{second},{first}->{output[:-2]}{output[:-3:-1]}"
+            product = jnp.einsum(swapped, *operands[::-1], precision=exact, preferred_element_type=result)
+            return jax.lax.optimization_barrier(product).swapaxes(-1, -2)  # Or XLA would swap them back.
     return jnp.einsum(spec, *operands, precision=exact, preferred_element_type=result)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 import time
 from collections.abc import Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +17,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "xla_gpu_enable_triton_gemm": False,  # Trying them is most of the time to compile, and cuBLAS is as fast.
         "xla_gpu_dot_merger_threshold_mb": 0,  # Merging copies the weights, and keeps sums out of the matmuls.
         "xla_gpu_exclude_nondeterministic_ops": True,  # No atomic sums, and no kernels chosen by timing them.
+        "xla_gpu_shard_autotuning": False,  # Hosts that score apart would wait for each other's programs.
     },
 }
 
@@ -26,6 +28,7 @@ class Programs:
     def __init__(self) -> None:
         self.seconds = 0.0  # Spent compiling.
         self._programs: dict[Hashable, tuple[Future[Any], Any]] = {}
+        self._lock = threading.Lock()
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[ThreadPoolExecutor]:
@@ -47,7 +50,7 @@ class Programs:
     def call(self, function: Any, static: Hashable, *arguments: Any) -> Any:
         key = _key(function, (static, *arguments))
         if key not in self._programs:
-            with self.compiling() as pool:
+            with self._lock, self.compiling() as pool:  # Two threads often come to need one program.
                 self.prepare(pool, function, static, *arguments)
         return self._programs[key][0].result()(*arguments)
 

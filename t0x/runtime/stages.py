@@ -6,6 +6,7 @@ and its trace is cut at each call of a `stage`.
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import jax
 from jax.extend import core
 
 _MARK = "stage_"
+_TRACING = threading.RLock()  # Or two threads would each trace, and then compile, programs of their own.
 
 Call = Callable[..., Any]  # `Programs.call`, or `Programs.prepare` with its pool.
 
@@ -47,7 +49,8 @@ class in_stages:
 
     def __call__(self, call: Call, static: Hashable, *arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        schedule = self._schedule(static, structure, tuple((x.shape, x.dtype) for x in leaves))
+        with _TRACING:
+            schedule = self._schedule(static, structure, tuple((x.shape, x.dtype) for x in leaves))
         values = schedule.constants | dict(zip(schedule.arguments, leaves, strict=True))
         for program, reads, writes, frees, _ in schedule.steps:
             values.update(zip(writes, call(program, None, *map(values.__getitem__, reads)), strict=True))

@@ -32,11 +32,13 @@ from t0x.scoring.decoder_passes import DecoderPasses
 from t0x.scoring.decoding.base import Continuation, Decoding, Generated, IsFinished
 from t0x.scoring.decoding.greedy import Greedy
 from t0x.scoring.encoder_decoder_passes import EncoderDecoderPasses
-from t0x.scoring.generation import Pool, generate
+from t0x.scoring.generation import generate
 from t0x.scoring.output_layer import OutputLayer, States
 from t0x.scoring.prefix_tree import Choices
 from t0x.scoring.request import Request, Score
+from t0x.scoring.steps import Runner
 from t0x.scoring.strategy import choose_team, default_batch_tokens
+from t0x.scoring.thin_steps import StepWeights
 from t0x.tokens.vocabulary import Tokens
 
 _BATCHES_IN_FLIGHT = 2  # One computes while the host lays out the other; on a CPU, each fills the other's idle cores.
@@ -110,7 +112,7 @@ class Scorer:
 
     def release(self) -> None:
         """Frees the cast copy of the weights until it is next needed."""
-        for name in ("_params", "_output_params"):
+        for name in ("_params", "_output_params", "_step_weights"):
             vars(self).pop(name, None)
 
     def apart(self) -> Self:
@@ -142,6 +144,10 @@ class Scorer:
         """With a cast copy of the embedding, if that gives the logits."""
         weights, path = by_path(self._params), self._network.output_weight
         return nested(weights | {path: weights[path].astype(self.dtype)})
+
+    @functools.cached_property
+    def _step_weights(self) -> StepWeights:
+        return StepWeights(self._network, self._params, self._output_params)
 
     def score(self, requests: Sequence[Request], on_progress: Progress = lambda _: None) -> list[list[Score]]:
         """The scores of each request's continuations. `on_progress` is told the fraction done."""
@@ -192,9 +198,8 @@ class Scorer:
                     requests, lambda scorer, own: scorer.decode(own, is_finished, decoding, on_progress)
                 )
                 return [[Generated(tuple(tokens), score) for tokens, score in row] for row in rows]
-            weights = self._params, self._output_params
-            pool = Pool(self._network, *weights, self._programs.call, self.batch_tokens, decoding)
-            return generate(pool, requests, is_finished, on_progress)
+            runner = Runner(self._network, self._params, self._step_weights, self._programs.call, self.batch_tokens)
+            return generate(runner, decoding, requests, is_finished, on_progress)
 
     def _shared_out(self, requests: Sequence[Any], answer: Callable[["Scorer", Sequence[Any]], Any]) -> list[Any]:
         """The teams take the requests in turn. Every host gets all the answers, as JSON."""

@@ -14,15 +14,15 @@ from jaxtyping import Float, Int
 from t0x.errors import T0xError
 from t0x.models.dropout import Dropout, drop
 from t0x.models.hub_config import refuse, require_implemented
-from t0x.models.layers import AnyBias, Dense, Embedder, Norm
+from t0x.models.layers import AnyBias, Dense, Embedder, Norm, should_fold
 from t0x.models.module import Hidden, Module
 from t0x.models.network import Encoded, NamedTensors, Network, Place
 from t0x.models.position_bias import PositionBias
 from t0x.models.t5_config import T5Config
-from t0x.models.t5_layers import Streams, T5DecoderLayer, T5EncoderLayer, should_fold
+from t0x.models.t5_layers import Streams, T5DecoderLayer, T5EncoderLayer
 from t0x.models.weights import is_transpose, same_values
 from t0x.ops.activations import from_hugging_face, to_hugging_face
-from t0x.ops.attention import Cache, Past, masked, same_segment
+from t0x.ops.attention import Cache, Past
 from t0x.ops.batch import START_TOKEN, DecoderBatch, EncoderBatch, Ids
 from t0x.ops.fused_attention import within_segments
 
@@ -78,11 +78,11 @@ class _Decoder(Module, kw_only=True):
     ) -> tuple[Hidden, list[Cache]]:
         first, last = dropout.masks(*Streams(self.config, 0, is_decoder=True).ends()) if dropout else (None, None)
         self_bias = self.child(PositionBias, "relpos_bias").decoder(batch, past)
-        will_fold = not dropout and should_fold(self, x.shape[1], encoded.segments.shape[1])
+        will_fold = not dropout and should_fold(self, x.shape[1], encoded.states)
         cross_bias: AnyBias = (
             within_segments(self.compute, batch.segments, encoded.segments)
             if self.compute.attention == "fused" and not will_fold
-            else masked(same_segment(batch.segments, encoded.segments))
+            else encoded.bias_for(batch)
         )
         shared, count = [encoded.states, self_bias, cross_bias, past], self.config.num_decoder_layers
         x, caches = self.run_layers(self.layer_class, count, drop(x, first), shared, dropout, caches)
@@ -119,7 +119,7 @@ class T5(Network):
     def logits(self, hidden: Float[Array, "positions emb"]) -> Float[Array, "positions vocab"]:
         if self.config.logits_via_embedding:
             return self.compute.logits(hidden * self.config.emb_dim**-0.5, self.token_embedder.table, True)
-        return self.compute.logits(hidden, self.decoder.logits_dense.kernel, False)
+        return self.decoder.logits_dense.logits(hidden)
 
     @property
     def output_weight(self) -> str:

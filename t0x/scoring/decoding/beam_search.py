@@ -92,4 +92,8 @@ class _Beams(Search):
     def _cannot_improve(self, best_live: float, length: int) -> bool:
         """T5X bounds what a live text could still score. transformers goes by what it would score now."""
         hope = best_live / self._way.penalty(self._limit + 1 if self._is_t5x else length)
-        return len(self._finished) == self._way.beams and hope <= self._finished[-1][0]
+        if len(self._finished) == self._way.beams and hope <= self._finished[-1][0]:
+            return True
+        # Going on could not change the outputs, since a log-likelihood only falls.
+        bound = best_live / max(self._way.penalty(length), self._way.penalty(self._limit))
+        return len(self._finished) >= self._way.num_outputs and bound < self._finished[self._way.num_outputs - 1][0]
