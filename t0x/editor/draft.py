@@ -5,9 +5,8 @@ from typing import Any, Self
 
 import pydantic
 
-from t0x.errors import T0xError
 from t0x.evaluation.metrics import check_metric_names
-from t0x.prompts.analysis import SEPARATOR
+from t0x.prompts.checks import check_parts
 from t0x.prompts.template import Template
 from t0x.prompts.yaml_file import templates_from
 
@@ -31,13 +30,11 @@ class Draft(pydantic.BaseModel, frozen=True, extra="forbid"):
         """Changes with the content, so that a save can tell whether someone else got there first."""
         return hashlib.sha256(repr(self).encode()).hexdigest()
 
-    def template(self, dataset: str) -> Template:
+    def template(self, dataset: str, with_target: bool = True) -> Template:
         """As it would be read from a file. Raises what would be wrong with it on any rows."""
         entry: dict[str, Any] = self.model_dump(exclude=set() if self.metrics else {"metrics"})
         entry |= {"name": self.name.strip() or "untitled", "answer_choices": self.answer_choices.strip()}
         [template] = templates_from([entry], dataset, "the editor")
-        _ = template.analysis  # Parses the Jinja.
+        check_parts(template, with_target)
         check_metric_names(template)
-        if SEPARATOR not in template.jinja:
-            raise T0xError(f"A template needs {SEPARATOR} between its input and its target.")
         return template

@@ -1,60 +1,52 @@
-"""What a draft makes of the rows on the page, in each view, with the checks of `t0x prompts check`."""
+"""What a draft makes of the rows: the checks of `t0x prompts check`, and each row's prompt."""
 
-import json
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
+from t0x.editor.command import eval_command
+from t0x.editor.editing import Editing, draft_suite
 from t0x.editor.model import LazyModel
-from t0x.editor.views import ROWS_SHOWN, VIEWS, Editing, draft_suite, on_rows
 from t0x.editor.workspace import Workspace
 from t0x.errors import T0xError
 from t0x.evaluation.checking import check_template
 from t0x.evaluation.examples import Skipped, examples_of
 from t0x.evaluation.queries import is_truncated, query_for
 from t0x.evaluation.suite import Suite
-from t0x.prompts.template import Row
-from t0x.sources.tables import plain_name
 from t0x.tasks.questions import Invalid
 from t0x.tokens.encoding import Encoding
 
-_FIELD_CHARACTERS = 2000
+
+def checks(workspace: Workspace, model: LazyModel, editing: Editing, all_rows: bool = False) -> dict[str, Any]:
+    suite = draft_suite(workspace, editing, model.direction)
+    checked = draft_suite(workspace, editing, model.direction, all_rows=True) if all_rows else suite
+    check = check_template(checked.tasks[0], model.encoding_for(checked), checked.settings)
+    return {
+        "method": suite.settings.method.name,
+        "figures": {name: value for name, value in check.figures().items() if name not in ("dataset", "template")},
+        "faults": check.faults,
+        "command": eval_command(workspace, suite)._asdict(),
+    }
 
 
-def preview(workspace: Workspace, model: LazyModel, editing: Editing, all_rows: bool = False) -> dict[str, Any]:
-    """The rows' fields come even if the draft is broken, since they are what it takes to mend it."""
-    rows = workspace.rows(editing.dataset, editing.split)
-    shown, views = editing.shown(rows), dict[str, Any]()
-    for view in VIEWS:
-        try:
-            suite = draft_suite(workspace, editing, view, all_rows)
-            encoding = model.encoding_for(suite.settings)
-            check = check_template(suite.tasks[0], encoding, suite.settings)
-            figures = {name: value for name, value in check.figures().items() if name not in ("dataset", "template")}
-            prompts = [_prompt(on_rows(suite, [index]), encoding) for index in shown]
-            views[view] = {"figures": figures, "faults": check.faults, "prompts": prompts}
-        except T0xError as error:
-            views[view] = {"error": str(error)}
-    fields = [{"row": index, "fields": _fields(rows.read(index))} for index in shown]
-    return {"count": rows.count, "page_size": ROWS_SHOWN, "rows": fields, "views": views}
-
-
-def _fields(row: Row) -> list[dict[str, str]]:
-    fields = []
-    for column, value in row.items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-        ending = f"... ({len(text):,} characters)" * (len(text) > _FIELD_CHARACTERS)
-        name = column if column.isidentifier() else plain_name(column)
-        fields.append({"name": name, "text": text[:_FIELD_CHARACTERS] + ending})
-    return fields
-
-
-def _prompt(suite: Suite, encoding: Encoding) -> dict[str, Any]:
-    """For the suite's one row: what the model is given, and what it should predict."""
+def prompts(workspace: Workspace, model: LazyModel, editing: Editing, rows: Sequence[int]) -> dict[int, Any]:
+    """None for a broken draft, whose cause `checks` gives. The page still shows the fields, which help to mend it."""
     try:
-        [example] = examples_of(suite.tasks[0], encoding, suite.settings)
+        suite = draft_suite(workspace, editing, model.direction)
+        encoding = model.encoding_for(suite)
+    except T0xError:
+        return dict.fromkeys(rows)
+    return {row: _prompt(suite, encoding, row) for row in rows}
+
+
+def _prompt(suite: Suite, encoding: Encoding, row: int) -> dict[str, Any]:
+    """What the model is given, and what it should predict."""
+    try:
+        [example] = examples_of(dataclasses.replace(suite.tasks[0], row_numbers=[row]), encoding, suite.settings)
         if isinstance(example, Skipped):
             return {"skipped": True}
         if isinstance(example, Invalid):
-            return {"fault": example.cause}
+            return {"fault": f"This row cannot be scored: {example.cause}."}
         query = query_for(example, encoding)
     except T0xError as error:
         return {"fault": str(error)}

@@ -1,6 +1,7 @@
 """Any file of templates that t0x reads, taken apart and written back in the one shape that promptsource reads."""
 
 import dataclasses
+import itertools
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,6 +26,9 @@ class Entry:
     def draft(self) -> Draft:
         return Draft.of(self.template, str(self.written.get("reference") or ""))
 
+    def named(self, name: str) -> "Entry":
+        return Entry(dataclasses.replace(self.template, name=name), self.written)
+
 
 @dataclass(frozen=True)
 class Document:
@@ -34,8 +38,14 @@ class Document:
     def find(self, name: str) -> Entry | None:
         return next((entry for entry in self.entries if entry.template.name == name), None)
 
-    def with_entry(self, new: Entry, old: Entry | None) -> "Document":
-        entries = [new if entry is old else entry for entry in self.entries] if old else [*self.entries, new]
+    def free_name(self, wanted: str) -> str:
+        numbered = (f"{wanted} {number}" for number in itertools.count(2))
+        return next(name for name in itertools.chain([wanted], numbered) if not self.find(name))
+
+    def changed(self, old: Entry | None, new: Entry | None, place: int) -> "Document":
+        """Without `old`, and with `new` at that place."""
+        entries = [entry for entry in self.entries if entry is not old]
+        entries[place:place] = [new] if new else []
         return dataclasses.replace(self, entries=entries)
 
 

@@ -3,7 +3,6 @@
 import logging
 import secrets
 import socket
-from pathlib import Path
 from typing import Any
 
 import flask
@@ -11,37 +10,22 @@ import pydantic
 from werkzeug.exceptions import Forbidden, HTTPException
 from werkzeug.serving import BaseWSGIServer, make_server
 
-from t0x.editor.model import LazyModel
-from t0x.editor.preview import preview
-from t0x.editor.template_file import ConflictError, Opened
-from t0x.editor.views import FIRST_VIEW, VIEWS, Editing, draft_suite
+from t0x.editor.row_routes import row_routes
+from t0x.editor.template_file import ConflictError
+from t0x.editor.template_routes import template_routes
 from t0x.editor.workspace import Workspace
 from t0x.errors import T0xError, first_line
+from t0x.evaluation.methods import built_in_methods
+from t0x.prompts.template import TemplateError
 from t0x.prompts.yaml_file import MAX_FILE_BYTES
 
 log = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
 _POLICY = (
-    "default-src 'none'; script-src 'nonce-{0}'; style-src 'nonce-{0}'; connect-src 'self'; img-src data:; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
-
-
-class _Browse(pydantic.BaseModel):
-    dataset: str
-
-
-class _Preview(Editing, frozen=True):
-    all_rows: bool = False
-
-
-class _Try(Editing, frozen=True):
-    view: str = FIRST_VIEW
-
-
-class _Save(Editing, frozen=True):
-    replaces: Opened | None = None
 
 
 def listen(workspace: Workspace, port: int = 0) -> tuple[BaseWSGIServer, str]:
@@ -58,63 +42,40 @@ def listen(workspace: Workspace, port: int = 0) -> tuple[BaseWSGIServer, str]:
 
 
 def make_app(workspace: Workspace, token: str) -> flask.Flask:
-    app = flask.Flask(__name__, template_folder=Path(__file__).parent, static_folder=None)
+    app = flask.Flask(__name__)
     # A site can point its own name at this machine, but its requests then carry that name.
     app.config.update(TRUSTED_HOSTS=[_LOOPBACK, "localhost"], MAX_CONTENT_LENGTH=MAX_FILE_BYTES)
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.register_error_handler(Exception, _as_message)
-    model = LazyModel(workspace.settings)
+    app.register_blueprint(template_routes(workspace))
+    app.register_blueprint(row_routes(workspace))
 
     @app.before_request
     def require_token() -> None:
         request = flask.request
-        if request.routing_exception or request.endpoint == "page":  # The page holds no data.
+        if request.routing_exception or request.endpoint in ("page", "static"):  # These hold no data.
             return
         if not secrets.compare_digest(request.headers.get("X-Token", "").encode(), token.encode()):
             raise Forbidden("Open the whole address that `t0x prompts edit` printed. It changes at each start.")
 
+    @app.after_request
+    def add_policy(response: flask.Response) -> flask.Response:
+        response.headers["Content-Security-Policy"] = _POLICY
+        return response
+
     @app.get("/")
     def page() -> Any:
-        nonce = secrets.token_urlsafe(16)
-        html = flask.render_template("page.html", nonce=nonce, views=VIEWS)
-        return html, {"Content-Security-Policy": _POLICY.format(nonce)}
+        return app.send_static_file("page.html")
 
     @app.post("/datasets")
     def datasets() -> Any:
-        return {"names": workspace.names, "first": workspace.first, "model": workspace.settings.model}
-
-    @app.post("/templates")
-    def templates() -> Any:
-        name = _Browse.model_validate(flask.request.json).dataset
-        file = workspace.file(name)
-        saved = [entry.draft for entry in file.entries()]
+        titles = {name: method.editor_view for name, method in built_in_methods().items() if method.editor_view}
+        methods = dict(sorted(titles.items(), key=lambda pair: pair[1]))
         return {
-            "splits": workspace.splits(name),
-            "file": str(file.path),
-            "saved": [{"draft": draft.model_dump(), "version": draft.version} for draft in saved],
-            "built_in": [{"draft": draft.model_dump()} for draft in workspace.built_in(name)],
-        }
-
-    @app.post("/preview")
-    def show() -> Any:
-        asked = _Preview.model_validate(flask.request.json)
-        return preview(workspace, model, asked, asked.all_rows)
-
-    @app.post("/try")
-    def attempt() -> Any:
-        asked = _Try.model_validate(flask.request.json)
-        suite = draft_suite(workspace, asked, asked.view)
-        return model.attempt(suite, asked.shown(suite.tasks[0].split.rows))
-
-    @app.post("/save")
-    def save() -> Any:
-        asked = _Save.model_validate(flask.request.json)
-        draft, backup = workspace.file(asked.dataset).save(asked.draft, asked.replaces)
-        return {
-            "draft": draft.model_dump(),
-            "version": draft.version,
-            "backup": backup and str(backup),
-            "command": workspace.eval_command(asked.dataset, asked.split, asked.method(FIRST_VIEW).name),
+            "names": workspace.names,
+            "first": workspace.first,
+            "model": workspace.settings.model,
+            "methods": methods,
         }
 
     return app
@@ -126,6 +87,8 @@ def _as_message(error: Exception) -> tuple[dict[str, Any], int]:
     if isinstance(error, pydantic.ValidationError):
         fault = error.errors()[0]
         return {"error": f"Bad {'.'.join(map(str, fault['loc'])) or 'request'}: {fault['msg']}."}, 400
+    if isinstance(error, TemplateError):
+        return {"error": str(error), "box": error.key, "line": error.line, "cause": error.cause}, 400
     if isinstance(error, T0xError | OSError):
         return {"error": str(error)}, 409 if isinstance(error, ConflictError) else 400
     log.error("The editor failed.", exc_info=error)

@@ -6,7 +6,7 @@ import itertools
 import os
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _SAVING = threading.Lock()
 
 
 class ConflictError(T0xError):
-    """A save that would overwrite a template which its author has not seen."""
+    """A change that would overwrite a template which its author has not seen."""
 
 
 class Opened(NamedTuple):
@@ -31,33 +31,82 @@ class Opened(NamedTuple):
     version: str
 
 
-class Saved(NamedTuple):
-    draft: Draft
-    backup: Path | None
+class Change(NamedTuple):
+    """One template of the file, before and after. None is for one that was not there, or is there no longer."""
+
+    before: Entry | None
+    after: Entry | None
+    place: int | None = None  # Among the file's templates. By default that of `before`, or else the end.
+    backup: Path | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [entry.template.name for entry in (self.before, self.after) if entry]
 
 
 @dataclass(frozen=True)
 class TemplateFile:
     path: Path
     dataset: str
+    needs_targets: bool = True
 
     def entries(self) -> list[Entry]:
         return self._parse(self._text()).entries
 
-    def save(self, draft: Draft, replaces: Opened | None = None) -> Saved:
-        """Adds the template, or puts it in the place of the one that was opened."""
-        if not draft.name.strip():
-            raise T0xError("Give the template a name.")
-        template = draft.template(self.dataset)
+    def save(self, draft: Draft, opened: Opened | None = None) -> Change:
+        """In the place of the template that was opened, if the draft has its name. Under any other, it is added."""
+        template = draft.model_copy(update={"name": _checked_name(draft.name)}).template(
+            self.dataset, self.needs_targets
+        )
+
+        def change(document: Document) -> Change:
+            old = self._unchanged(document, opened) if opened and opened.name.strip() == template.name else None
+            return Change(old, Entry(template, {**(old.written if old else {}), "reference": draft.reference}))
+
+        return self._apply(change)
+
+    def copy(self, draft: Draft) -> Change:
+        """Adds the draft under a name that is free."""
+        entry = Entry(draft.template(self.dataset, self.needs_targets), {"reference": draft.reference})
+        name = entry.template.name
+
+        def change(document: Document) -> Change:
+            return Change(None, entry.named(document.free_name(f"{name} copy") if document.find(name) else name))
+
+        return self._apply(change)
+
+    def rename(self, opened: Opened, name: str) -> Change:
+        name = _checked_name(name)
+        return self._apply(lambda document: Change(old := self._unchanged(document, opened), old.named(name)))
+
+    def delete(self, opened: Opened) -> Change:
+        return self._apply(lambda document: Change(self._unchanged(document, opened), None))
+
+    def revert(self, done: Change) -> Change:
+        """Takes nothing from whoever has changed the file since: the old template then comes back beside theirs."""
+
+        def change(document: Document) -> Change:
+            current = done.after and document.find(done.after.template.name)
+            removed = current if current and done.after and current.draft == done.after.draft else None
+            if done.before is None:
+                return Change(removed, None)
+            name = document.changed(removed, None, 0).free_name(done.before.template.name)
+            return Change(removed, done.before.named(name), None if removed else done.place)
+
+        return self._apply(change)
+
+    def _apply(self, decide: Callable[[Document], Change]) -> Change:
+        """Reads the file anew, and replaces it in one step."""
         target = self.path.resolve()  # A link stays a link.
         target.parent.mkdir(parents=True, exist_ok=True)
         with _locked(target.parent):
             before = self._parse(text := self._text())
-            old = self._unchanged(before, replaces) if replaces else None
-            if before.find(template.name) not in (None, old):
-                raise ConflictError(f"{self.path} already has a template named {template.name!r}. Choose another name.")
-            new = Entry(template, {**(old.written if old else {}), "reference": draft.reference})
-            after = before.with_entry(new, old)
+            old, new, place, _ = decide(before)
+            if new and before.find(name := new.template.name) not in (None, old):
+                raise ConflictError(f"{self.path} already has a template named {name!r}. Choose another name.")
+            if place is None:
+                place = before.entries.index(old) if old else len(before.entries)
+            after = before.changed(old, new, place)
             written = write_document(after)
             if [entry.draft for entry in self._parse(written).entries] != [entry.draft for entry in after.entries]:
                 raise T0xError(f"{self.path} was left as it is: its templates would not read back the same from YAML.")
@@ -66,14 +115,14 @@ class TemplateFile:
             may_lose_comments = text.count(b"#") > write_document(before).count(b"#")
             backup = _back_up(target) if may_lose_comments else None
             write_whole(target, written)
-        return Saved(new.draft, backup)
+        return Change(old, new, place, backup)
 
     def _unchanged(self, document: Document, opened: Opened) -> Entry:
         entry = document.find(opened.name)
         if entry is None or entry.draft.version != opened.version:
             raise ConflictError(
                 f"{opened.name!r} was {'changed' if entry else 'renamed or removed'} in {self.path} since you opened "
-                "it. Keep yours with 'Save as new' under a free name, or open the template again."
+                "it. Copy keeps yours as a new template, and Discard shows what the file has."
             )
         return entry
 
@@ -86,6 +135,12 @@ class TemplateFile:
 
     def _parse(self, text: bytes) -> Document:
         return read_document(text, self.dataset, str(self.path))
+
+
+def _checked_name(name: str) -> str:
+    if not name.strip():
+        raise T0xError("Give the template a name.")
+    return name.strip()
 
 
 @contextlib.contextmanager

@@ -2,8 +2,8 @@
 
 import dataclasses
 import logging
-import shlex
 import threading
+from collections import defaultdict
 from pathlib import Path
 
 from t0x.editor.draft import Draft
@@ -14,7 +14,7 @@ from t0x.prompts.p3 import p3
 from t0x.runtime.paths import is_remote
 from t0x.sources.rows import Rows
 from t0x.tasks.catalog import CATALOG, find_dataset
-from t0x.tasks.dataset_tasks import tasks_of
+from t0x.tasks.dataset_tasks import bare_tasks_of, tasks_of
 from t0x.tasks.own import OwnDataset, own_dataset
 from t0x.tasks.splits import SPLIT_SUFFIXES, Source
 
@@ -29,7 +29,8 @@ class Workspace:
     def __init__(self, settings: EvalSettings, folder: Path) -> None:
         self.settings, self._folder = settings, folder.expanduser()
         self._source = Source.of(settings)
-        self._reading = threading.Lock()
+        # One for each split, so that a slow download holds up no other.
+        self._reading: dict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
         self._own: OwnDataset | None = None
         if settings.data is not None and settings.tasks:
             raise T0xError("Name a dataset or give --data, not both.")
@@ -50,6 +51,13 @@ class Workspace:
             raise unknown_name("dataset", name, self.names)
         return self._own if self._own and name == self.first else self._declare(name=name)
 
+    def is_own(self, name: str) -> bool:
+        """Whether its rows are those of --data."""
+        return self._own is not None and name == self.first
+
+    def splits_to_download(self, name: str) -> list[str]:
+        return [split for split in self.splits(name) if self._source.must_download(self.dataset(name), split)]
+
     def splits(self, name: str) -> list[str]:
         """As they are stored, with the one to open first."""
         dataset = self.dataset(name)
@@ -64,41 +72,24 @@ class Workspace:
     def rows(self, name: str, split: str) -> Rows:
         if split not in (splits := self.splits(name)):
             raise unknown_name(f"split of {name}", split, splits)
-        with self._reading:
+        with self._reading[name, split]:
             return self._source.rows(self.dataset(name), split)
 
     def file(self, name: str) -> TemplateFile:
         usual = self._folder / self.dataset(name).name / "templates.yaml"
-        return TemplateFile(self._file if self._file and name == self.first else usual, name)
+        return TemplateFile(
+            self._file if self._file and name == self.first else usual, name, not self.settings.unlabelled
+        )
 
     def built_in(self, name: str) -> list[Draft]:
         """P3's templates, or t0x's one prompt for a dataset that P3 lacks. They can only be saved as copies."""
         if self._borrowed and name == self.first:
             name = self._borrowed
-        elif self.dataset(name) is self._own:
+        elif self.is_own(name):
             return []
-        templates = dict.fromkeys(task.template for task in tasks_of(find_dataset(name)))
+        dataset = find_dataset(name)
+        templates = dict.fromkeys(task.template for task in (*tasks_of(dataset), *bare_tasks_of(dataset)))
         return [Draft.of(template, f"Adapted from the {template}.") for template in templates]
-
-    def eval_command(self, name: str, split: str, method: str) -> str:
-        settings, is_own = self.settings, self.dataset(name) is self._own
-        flags = {
-            "model": settings.model,
-            "vocabulary": settings.vocabulary,
-            "base_model": settings.base_model,
-            **({"data": settings.data} if is_own else {"tasks": name, "data_dir": settings.data_dir}),
-            "data_source": None if settings.is_default("data_source") else settings.data_source,
-            "split": split,
-            "templates": self.file(name).path,
-            "labels": settings.labels,
-            "method": method,
-            "output_dir": "results",
-        }
-        words = ["t0x", "eval"]
-        for flag, value in flags.items():
-            words += [f"--{flag}", *map(str, value if isinstance(value, list) else [value])] if value else []
-        switches = settings.given(["unlabelled", "download_missing", "input_eos", "chat_template", "control_tokens"])
-        return shlex.join([*words, *(f"--{'' if getattr(settings, name) else 'no-'}{name}" for name in switches)])
 
     def _declare(self, data: str | None = None, name: str | None = None, split: str = "test") -> OwnDataset:
         dataset = own_dataset(data, _BLANK, name, self.settings.labels, split)

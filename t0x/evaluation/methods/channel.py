@@ -1,10 +1,10 @@
 """Channel scoring (Min et al. 2022)."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from t0x.evaluation.methods.base import Method, Query, has_usable_choices
 from t0x.settings import FeatureLengths
-from t0x.tasks.task import Direction, Task
+from t0x.tasks.task import Direction, Task, as_text
 from t0x.tokens.encoding import Encoding
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ class Channel(Method):
     """Picks the choice with the highest P(prompt | choice)."""
 
     direction: Direction = "channel"
+    editor_view = "Channel"
 
     def query(self, example: "EvalExample", encoding: Encoding, settings: "EvalSettings") -> Query:
         pairs = [encoding.pair(example.prompt, choice, self.direction) for choice in example.choices]
@@ -27,6 +28,10 @@ class Channel(Method):
     def lengths(self, lengths: FeatureLengths) -> FeatureLengths:
         """The prompt is the target here, and needs the longer one."""
         return lengths.swapped() if lengths.inputs > lengths.targets else lengths
+
+    def preview(self, example: "EvalExample", query: Query) -> dict[str, Any]:
+        given, predicted = as_text(example.prompt, example.prompt.target or example.choices[0], self.direction)
+        return {"input": given, "target": predicted, "choices": example.choices}
 
 
 METHOD = Channel()

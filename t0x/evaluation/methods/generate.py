@@ -31,7 +31,7 @@ class Generate(Method):
     needs_choices = False
     needs_template = True
     supported_settings = SHOT_SETTINGS | DECODING_SETTINGS | {"cloze"}
-    editor_view = "Direct"
+    editor_view = "Generated"
 
     def query(self, example: "EvalExample", encoding: Encoding, settings: "EvalSettings") -> Query:
         prompt, last_word = example.prompt, None

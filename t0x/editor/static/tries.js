@@ -1,0 +1,72 @@
+// Trying the draft on the model, and the table of all tries on this split.
+
+import { ask } from "./api.js";
+import { $, button, element, fault, fillSelect, note, rowCount } from "./dom.js";
+import { draft, editing, retype } from "./form.js";
+import { titleOf } from "./methods.js";
+import { place } from "./place.js";
+import { refreshRows } from "./rows.js";
+
+let history = [];
+
+export function showTries(tries) {
+  history = tries;
+  place.tries = place.tries.filter((number) => number <= tries.length);
+  if (!place.tries.length && tries.length) place.tries = [tries.length];
+  const [shown = "", other = ""] = place.tries;
+  const options = tries.map(({ number }) => [number, `try ${number}`]).reverse();
+  $("history").hidden = !tries.length;
+  $("tries").replaceChildren(...tries.map(line).reverse());
+  fillSelect("shown_try", options, shown);
+  fillSelect("other_try", [["", "no other"], ...options.filter(([number]) => number !== shown)], other);
+  $("warnings").replaceChildren(...(tries[shown - 1]?.warnings ?? []).map(note));
+}
+
+function line(tried) {
+  const { number, draft: { name, jinja, answer_choices }, method, metric, headline, others, scored } = tried;
+  const figure = ([name, value]) => `${name} ${value.toFixed(1)}`;
+  const result = element("strong", "", headline === null ? "no labels" : figure([metric, headline]));
+  result.title = Object.entries(others).map(figure).join(", ");
+  const restoring = button("Put in the form", () => restore(tried), "link");
+  return element("tr", place.tries.includes(number) ? "chosen" : "",
+    element("td", "", String(number)),
+    element("td", "",
+      element("code", "wording", jinja),
+      note([name, answer_choices && `choices: ${answer_choices}`].filter(Boolean).join(" · ")),
+    ),
+    element("td", "", result, note(`${titleOf(method)}, ${rowCount(scored)}`), restoring),
+  );
+}
+
+// The form keeps its name, since that says which template a save would change.
+function restore(tried) {
+  $("method").value = place.method = tried.method;
+  retype({ ...tried.draft, name: draft().name, reference: draft().reference });
+}
+
+function choose(numbers) {
+  place.tries = [...new Set(numbers.map(Number).filter(Boolean))].slice(0, 2);
+  showTries(history);
+  refreshRows(place.only === "all" ? {} : { page: 0 });
+}
+
+async function tryDraft() {
+  const asked = editing();
+  if (!asked.draft.jinja.trim()) return $("try_status").replaceChildren(note("Write a template first."));
+  $("try_status").replaceChildren(note("Scoring. The first time, the model is loaded and compiled..."));
+  $("try").disabled = true;
+  const answer = await ask("try", asked);
+  $("try").disabled = false;
+  $("try_status").replaceChildren();
+  if (asked.dataset !== place.dataset || asked.split !== place.split) return;  // It is listed when the user returns.
+  if (answer.error) return $("try_status").append(fault(answer.cause ?? answer.error));
+  history = answer.tries;
+  choose([answer.number, ...place.tries]);
+}
+
+$("try").onclick = tryDraft;
+$("shown_try").onchange = () => {
+  const [wanted, [shown, other]] = [Number($("shown_try").value), place.tries];
+  choose([wanted, wanted === other ? shown : other]);
+};
+$("other_try").onchange = () => choose([place.tries[0], $("other_try").value]);
