@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import t0x
+from t0x.prompts.letters import with_lettered_options
 from t0x.prompts.template import Prompt
 from t0x.settings import FeatureLengths, Settings
 from t0x.tasks.conversations import as_question, latest
@@ -127,6 +128,13 @@ def test_a_t5_keeps_the_last_question_of_a_long_conversation(tiny_t5):
     short = shortened(Prompt(as_question(turns), "So."), encoding, "direct")
     assert short.input == "System: Be kind.\nUser: a b c\nAssistant: d e f\nUser: Why?\nAssistant:"
     assert short.cut_a_field
+
+
+def test_lettered_options_go_into_the_last_question(smol, tiny_t5):
+    text = with_lettered_options(as_question(tuple((m["role"], m["content"]) for m in TALK[:4])), ["x", "y"])
+    asked = "c three\nA. x\nB. y\nAnswer:"
+    assert tiny_t5.encoding(Settings()).shown(text).endswith(f"Assistant: b two\nUser: {asked}\nAssistant:")
+    assert f"b two<|im_end|>\n<|im_start|>user\n{asked}<|im_end|>" in smol.encoding(Settings()).shown(text)
 
 
 def test_an_exchange_is_dropped_whole():
@@ -268,3 +276,5 @@ def test_a_packed_step_has_the_loss_of_each_answer_alone_and_the_export_asks_ali
     assert [encode(theirs.render(turns[:end])) for end in (2, 4, 6)] == [context for context, _ in pairs]
     assert [encode(theirs.render(turns[:end], False)) for end in (3, 5, 7)] == [sum(pair, ()) for pair in pairs]
     assert outline(exported).conventions.chat_template == template
+    (exported / "chat_template.jinja").write_text(MARKED + " ")
+    assert outline(exported).conventions.chat_template == MARKED + " "

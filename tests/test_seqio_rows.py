@@ -9,6 +9,7 @@ import seqio_tasks
 import t0x
 from t0x.settings import FeatureLengths
 from t0x.training.pipeline.seqio_stream import SeqioStream
+from tests.conversation_tokens import said
 from tests.support import write_rows
 
 LENGTHS = {"inputs": 64, "targets": 16}
@@ -37,6 +38,17 @@ def test_an_example_has_all_its_answers(tmp_path):
     write_rows(tmp_path, "web_questions", "test", [{"question": "Who?", "answers": x} for x in (["Ann", "Bo"], ["Cy"])])
     found = examples("web_questions_question_answer", "test")
     assert [list(example["references"]) for example in found] == [[b"Ann", b"Bo"], []]
+
+
+def test_a_conversation_trains_on_each_answer_and_is_evaluated_on_the_last():
+    rows = [{"messages": said("user: a", "assistant: b", "user: c", "assistant: d")}]
+    [name] = seqio_tasks.register("talks", {"train": rows, "validation": rows}, None)
+    texts = [
+        [(own["inputs_pretokenized"], own["targets_pretokenized"]) for own in examples(name, split)]
+        for split in ("train", "validation")
+    ]
+    last = b"User: a\nAssistant: b\nUser: c\nAssistant:", b"d"
+    assert texts == [[(b"a", b"b"), last], [last]]
 
 
 def test_an_invalid_row_is_one_wrong_example(tmp_path):

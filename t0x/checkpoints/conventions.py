@@ -16,10 +16,11 @@ from t0x.checkpoints.tokenizer_files import read_own_vocabulary, read_tokenizer_
 from t0x.errors import T0xError, first_line
 from t0x.models.model import Model
 from t0x.settings import Settings
-from t0x.tasks.conversations import plain_chat_template
+from t0x.tasks.conversations import is_plain_chat_template, plain_chat_template
 from t0x.tasks.published_training import known_training, model_name
 from t0x.tasks.task import Direction
 from t0x.tokens.conventions import Conventions
+from t0x.tokens.tokenizer import Tokenizer
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 
 SIDE_FILE = "t0x.json"  # In an export: what the format's own files cannot say.
@@ -52,6 +53,8 @@ def with_conventions(model: Model, files: ModelFiles, vocabulary: str | None = N
         "tokenizer_config": tokenizer_config,
         "generation_config": generation,
     }
+    if is_plain_chat_template(chat_template):  # An export has it for other tools' sake.
+        found |= {"chat_template": None, "has_plain_turns": True, "ends_answers": True}
     found |= side.get("conventions", {})
     own = read_own_vocabulary(files, _eos(model), found["chat_template"], is_t5, needed=vocabulary is None)
     if is_t5:
@@ -126,9 +129,8 @@ def write_conventions(model: Model, folder: Path, architecture: Mapping[str, Any
     side = {name: value for name, value in record.items() if name not in _IN_OWN_FILES}
     if conventions.chat_template and not conventions.is_chat:  # Other tools would apply it.
         side["chat_template"] = conventions.chat_template
-    if conventions.has_plain_turns and not conventions.is_chat and model.vocabulary is not None:
+    if conventions.has_plain_turns and not conventions.is_chat and isinstance(model.vocabulary, Tokenizer):
         # Other tools then ask as t0x does in plain text.
-        side["chat_template"] = conventions.chat_template
         *start, end = map(model.vocabulary.text_of, (*model.vocabulary.start, model.vocabulary.eos))
         plain = plain_chat_template("".join(start), end)
         conventions = dataclasses.replace(conventions, chat_template=plain, uses_chat_template=True)

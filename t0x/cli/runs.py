@@ -2,15 +2,14 @@
 
 import argparse
 import functools
-import os
 import re
 from collections.abc import Callable
 from typing import Any
 
 import t0x
+from t0x.cli.analysis import gives_results
 from t0x.cli.flags import CommaSeparated
 from t0x.cli.t5x_flags import add_t5x_flags, as_switch
-from t0x.errors import T0xError
 from t0x.evaluation.methods import NAMES as METHODS
 
 _NORMALIZATIONS = ["raw", "token", "character", "unconditional"]
@@ -187,23 +186,7 @@ def add_rerank(commands: Any) -> None:
     parser = commands.add_parser("rerank", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument("results", metavar="RESULTS", help="an output folder of `t0x eval`")
     parser.add_argument("--normalization", choices=_NORMALIZATIONS, required=True)
-    parser.add_argument("--output_dir", help="where to write the new results; without it, they are only printed")
-    parser.add_argument("--overwrite", action="store_true", help="replace another evaluation's results")
-    parser.set_defaults(run=_rerank)
-
-
-def _rerank(flags: argparse.Namespace) -> None:
-    if flags.overwrite and not flags.output_dir:
-        raise T0xError("--overwrite needs --output_dir.")
-    if (
-        flags.output_dir
-        and len({os.path.realpath(os.path.expanduser(x)) for x in (flags.results, flags.output_dir)}) < 2
-    ):
-        raise T0xError(f"This job reads {flags.results}, and would write over it. Choose another output folder.")
-    results = t0x.load_results(flags.results).normalized(flags.normalization)
-    if flags.output_dir:
-        results.save(flags.output_dir, flags.overwrite)
-    print(results)
+    gives_results(parser, lambda flags: t0x.load_results(flags.results).normalized(flags.normalization), "results")
 
 
 def add_train(commands: Any) -> None:

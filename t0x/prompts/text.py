@@ -32,6 +32,7 @@ class Text(str):
     escape: Callable[[Controls], str] | None = None
     fields: Mapping[str, Any] | None = None  # The row's, if a user's template made it.
     turns: Turns = ()
+    with_last_turn: "Callable[[str], Text] | None" = None  # Gives the same conversation with another last question.
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
         return str, (str(self),)
@@ -51,7 +52,12 @@ def unescaped(text: str) -> str:
 
 
 def composed(compose: Callable[..., str], *parts: str) -> Text:
-    """`compose(*parts)`, in which each part keeps its origin, and what `compose` adds counts as a template's."""
+    """`compose(*parts)`, in which each part keeps its origin, and what `compose` adds counts as a template's.
+
+    Of a conversation, only the last question changes.
+    """
+    if parts and isinstance(parts[0], Text) and parts[0].with_last_turn:
+        return parts[0].with_last_turn(composed(compose, parts[0].turns[-1][1], *parts[1:]))
     text = Text(compose(*parts))
     text.escape = lambda controls: compose(*(escaped(part, controls) for part in parts))
     return text

@@ -87,6 +87,7 @@ def as_question(turns: Turns) -> Text:
         plain = "\n".join([*(f"{role.capitalize()}: {content.strip()}" for role, content in turns), "Assistant:"])
     text = conversation(plain, turns)
     text.fields = {"messages": [content for _, content in turns]}
+    text.with_last_turn = lambda content: as_question((*turns[:-1], (turns[-1][0], content)))
     return text
 
 
@@ -94,6 +95,10 @@ def plain_chat_template(start: str, end: str) -> str:
     """The plain text of `as_question`, for other tools, with the texts of any BOS and of EOS."""
     start, end = (json.dumps(text, ensure_ascii=False) for text in (start, end))
     return f"{{{{ {start} }}}}{{%- set end = {end} %}}\n{_PLAIN_CHAT_TEMPLATE}"
+
+
+def is_plain_chat_template(source: str | None) -> bool:
+    return (source or "").endswith(_PLAIN_CHAT_TEMPLATE)
 
 
 def latest(turns: Turns, fits: Callable[[Turns], bool]) -> Turns:
