@@ -75,7 +75,9 @@ class T0xLM(TemplateLM):
         conventions = model.conventions.overridden(Settings.checked({"input_eos": input_eos}))
         self._chat = conventions.chat()
         self._stop_tokens = model.encoding(Settings(input_eos=input_eos, chat_template=False)).stop_tokens
-        self._bos = getattr(model.config, "bos_token", None)
+        # Qwen's config names a BOS, and its tokenizer has none. The harness goes by the tokenizer.
+        has_bos = "bos_token" in conventions.tokenizer_config or "eos_token" not in conventions.tokenizer_config
+        self._bos = getattr(model.config, "bos_token", None) if has_bos else None
         self._input_eos = conventions.input_eos
         self.backend = "seq2seq" if self._is_t5 else "causal"
         positions = model.max_positions

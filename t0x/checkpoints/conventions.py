@@ -12,7 +12,13 @@ import pydantic
 from etils import epath
 
 from t0x.checkpoints.hub_files import ModelFiles
-from t0x.checkpoints.tokenizer_files import read_own_vocabulary, read_tokenizer_config, read_vocabulary, write_tokenizer
+from t0x.checkpoints.tokenizer_files import (
+    TokenizerUse,
+    read_own_vocabulary,
+    read_tokenizer_config,
+    read_vocabulary,
+    write_tokenizer,
+)
 from t0x.errors import T0xError, first_line
 from t0x.models.model import Model
 from t0x.settings import Settings
@@ -42,7 +48,7 @@ _SIGNS_OF_TUNING = ("trainer_state.json", "training_args.bin")
 
 def with_conventions(model: Model, files: ModelFiles, vocabulary: str | None = None) -> Model:
     """Adds what a Hugging Face model's or a T5X checkpoint's files say. `vocabulary` names a file to use instead."""
-    is_t5 = model.max_positions is None
+    is_t5 = _use(model, None).is_t5
     config, side = files.read_json("config.json"), _read_side_file(files)
     tokenizer_config, chat_template = read_tokenizer_config(files)
     generation = files.read_json("generation_config.json") or {}
@@ -56,8 +62,13 @@ def with_conventions(model: Model, files: ModelFiles, vocabulary: str | None = N
     if is_plain_chat_template(chat_template):  # An export has it for other tools' sake.
         found |= {"chat_template": None, "has_plain_turns": True, "ends_answers": True}
     found |= side.get("conventions", {})
-    own = read_own_vocabulary(files, _eos(model), found["chat_template"], is_t5, needed=vocabulary is None)
-    if is_t5:
+    own = read_own_vocabulary(files, _use(model, found["chat_template"]), needed=vocabulary is None)
+    is_unsaid = model.max_positions and config and config.get("eos_token_id") is None
+    eos = own.vocabulary.id_of(tokenizer_config.get("eos_token", "")) if isinstance(own.vocabulary, Tokenizer) else None
+    if is_unsaid and eos not in (None, model.config.eos_token):  # Only the tokenizer names its EOS.
+        model = dataclasses.replace(model, config=dataclasses.replace(model.config, eos_token=eos))
+        return with_conventions(model, files, vocabulary)
+    if model.family.has_encoder:
         found = {"input_eos": own.adds_eos} | _by_origin(files, config) | found
     try:
         model = dataclasses.replace(
@@ -76,10 +87,10 @@ def with_conventions(model: Model, files: ModelFiles, vocabulary: str | None = N
 
 def with_vocabulary(model: Model, path: epath.PathLike | None, may_be_stock: bool = True) -> Model:
     """The model with the named vocabulary, or else its own, or else T5's if the embedding fits that."""
-    is_t5, vocabulary = model.max_positions is None, model.vocabulary
+    use, vocabulary = _use(model, model.conventions.chat_template), model.vocabulary
     if path is not None:
-        vocabulary = read_vocabulary(path, _eos(model), model.conventions.chat_template, is_t5)
-    elif vocabulary is None and may_be_stock and is_t5 and model.config.vocab_size == _T5_EMBEDDING_ROWS:
+        vocabulary = read_vocabulary(path, use)
+    elif vocabulary is None and may_be_stock and use.is_t5 and model.config.vocab_size == _T5_EMBEDDING_ROWS:
         vocabulary = Vocabulary.from_file(t5_vocabulary_file())
     if vocabulary is not None and vocabulary.pieces > model.config.vocab_size:
         raise T0xError(
@@ -136,11 +147,11 @@ def write_conventions(model: Model, folder: Path, architecture: Mapping[str, Any
         conventions = dataclasses.replace(conventions, chat_template=plain, uses_chat_template=True)
     stops = set(conventions.stop_tokens)
     if model.vocabulary is not None:
-        write_tokenizer(model.vocabulary, conventions, folder, is_t5=model.max_positions is None)
+        write_tokenizer(model.vocabulary, conventions, folder, model.family.has_encoder)
         stops = set(model.encoding(Settings()).stop_tokens)
     generation = {name: value for name, value in conventions.generation_config.items() if name != "_from_model_config"}
     if model.max_positions is None:
-        generation = {"decoder_start_token_id": 0, "pad_token_id": 0} | generation
+        generation = {"decoder_start_token_id": model.decoder_bos or 0, "pad_token_id": 0} | generation
     if stops:
         generation["eos_token_id"] = sorted(stops) if len(stops) > 1 else min(stops)
     described = {"format": _SIDE_FORMAT, "conventions": side, "trained_on": model.trained_on}
@@ -177,8 +188,10 @@ def _by_origin(files: ModelFiles, config: Mapping[str, Any] | None) -> dict[str,
     return {"input_eos": False} if any(_WITHOUT_INPUT_EOS.fullmatch(model_name(name)) for name in names) else {}
 
 
-def _eos(model: Model) -> int:
-    return int(getattr(model.config, "eos_token", 1))
+def _use(model: Model, chat_template: str | None) -> TokenizerUse:
+    eos, has_encoder = int(getattr(model.config, "eos_token", 1)), model.family.has_encoder
+    is_t5 = has_encoder and model.decoder_bos is None
+    return TokenizerUse(eos, chat_template, model.config.vocab_size, has_encoder, is_t5)
 
 
 def cause_of(error: Exception) -> str:

@@ -11,6 +11,7 @@ from t0x.checkpoints.hub_files import ModelFiles
 from t0x.errors import T0xError, first_line
 from t0x.prompts.flipping import SENTINELS
 from t0x.tokens import unigram
+from t0x.tokens.byte_tokenizer import BYT5_SENTINELS, byte_tokenizer
 from t0x.tokens.conventions import Conventions
 from t0x.tokens.tokenizer import AnyVocabulary, Tokenizer
 from t0x.tokens.vocabulary import SENTINEL_TEXTS, Vocabulary, t5_vocabulary_file
@@ -20,6 +21,16 @@ _KEPT_OPTIONS = ("model_max_length", "clean_up_tokenization_spaces", "padding_si
 _TOKEN_LISTS = ("additional_special_tokens", "extra_special_tokens")  # Version 5 renamed it.
 _T5_TOKENS = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
 _TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+class TokenizerUse(NamedTuple):
+    """What a model needs of its tokenizer."""
+
+    eos: int
+    chat_template: str | None
+    rows: int  # Of the embedding.
+    has_encoder: bool
+    is_t5: bool  # False for an encoder-decoder with a decoder-only model's tokenizer.
 
 
 class OwnVocabulary(NamedTuple):
@@ -47,16 +58,14 @@ def read_tokenizer_config(files: ModelFiles) -> tuple[dict[str, Any], str | None
     return kept, template.get("default") if isinstance(template, dict) else template
 
 
-def read_own_vocabulary(
-    files: ModelFiles, eos: int, chat_template: str | None, is_t5: bool, needed: bool
-) -> OwnVocabulary:
+def read_own_vocabulary(files: ModelFiles, use: TokenizerUse, needed: bool) -> OwnVocabulary:
     """If it is not `needed`, because the user has named another, only whether it adds EOS is read."""
     file = files.find(Tokenizer.FILE)
-    if not is_t5:
-        tokenizer = read_vocabulary(file, eos, chat_template, False) if file and needed else None
+    if not use.is_t5:
+        tokenizer = read_vocabulary(file, use) if file and (needed or use.has_encoder) else None
         if tokenizer and len(tokenizer.controls.texts) > 1:  # With no marker but EOS, it is no chat model.
             files.require_known(_CONFIG)
-        return OwnVocabulary(tokenizer)
+        return OwnVocabulary(tokenizer, isinstance(tokenizer, Tokenizer) and tokenizer.adds_eos)
     config = files.read_json(_CONFIG) or {}
     spec = files.read_json(Tokenizer.FILE) if file else None
     adds_eos = config.get("add_eos_token") is not False and (spec is None or unigram.adds_eos(spec))
@@ -65,30 +74,35 @@ def read_own_vocabulary(
     pieces = Vocabulary.from_file(path) if (path := files.find(Vocabulary.FILE)) else None
     if file and spec is not None:
         return OwnVocabulary(_t5_vocabulary(file, spec, pieces), adds_eos)
-    is_t5_class = "T5Tokenizer" in config.get("tokenizer_class", "T5Tokenizer") and "ByT5" not in str(config)
-    if pieces is None and (not is_t5_class or files.find("vocab.json")):
+    kind = str(config.get("tokenizer_class") or (files.read_json("config.json") or {}).get("tokenizer_class") or "")
+    if pieces is None and "ByT5" in kind:
+        tokenizer_of_bytes = byte_tokenizer(config.get("extra_ids") or BYT5_SENTINELS)
+        return OwnVocabulary(_with_added(files.name, tokenizer_of_bytes, _added_tokens(files, config)), adds_eos)
+    if pieces is None and ((kind and "T5Tokenizer" not in kind) or files.find("vocab.json")):
         return OwnVocabulary(None, adds_eos, is_unreadable=True)
     if added := _added_tokens(files, config):
-        return OwnVocabulary(
-            _with_added(files.name, pieces or Vocabulary.from_file(t5_vocabulary_file()), added), adds_eos
-        )
+        spec = unigram.as_spec(pieces := pieces or Vocabulary.from_file(t5_vocabulary_file()))
+        converted = tokenizers.Tokenizer.from_str(json.dumps(spec))
+        return OwnVocabulary(_with_added(files.name, converted, added, pieces.eos), adds_eos)
     return OwnVocabulary(pieces, adds_eos)
 
 
-def read_vocabulary(path: epath.PathLike, eos: int, chat_template: str | None, is_t5: bool) -> AnyVocabulary:
+def read_vocabulary(path: epath.PathLike, use: TokenizerUse) -> AnyVocabulary:
     """A tokenizer.json, or for a T5 also a SentencePiece model."""
     try:
         content = epath.Path(path).expanduser().read_bytes()
-        if is_t5 and not content.lstrip().startswith(b"{"):
+        if use.is_t5 and not content.lstrip().startswith(b"{"):
             return Vocabulary.from_file(epath.Path(path).expanduser())
-        return _t5_vocabulary(path, json.loads(content), None) if is_t5 else Tokenizer(content, eos, chat_template)
+        if use.is_t5:
+            return _t5_vocabulary(path, json.loads(content), None)
+        return Tokenizer(content, use.eos, use.chat_template, spare_sentinels=use.has_encoder, rows=use.rows)
     except (OSError, ValueError) as error:
-        kind = "SentencePiece model or a " * is_t5 + Tokenizer.FILE
+        kind = "SentencePiece model or a " * use.is_t5 + Tokenizer.FILE
         raise T0xError(f"Cannot read {path} as a {kind}: {first_line(error)}") from error
 
 
-def write_tokenizer(vocabulary: AnyVocabulary, conventions: Conventions, folder: Path, is_t5: bool) -> None:
-    """A T5's adds EOS only if the model's inputs end with one."""
+def write_tokenizer(vocabulary: AnyVocabulary, conventions: Conventions, folder: Path, has_encoder: bool) -> None:
+    """An encoder-decoder's adds EOS only if the model's inputs end with one."""
     # The generic class takes tokenizer.json as it stands, where a model's own class would rebuild parts of it.
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": ["input_ids", "attention_mask"]}
     content = vocabulary.model
@@ -101,7 +115,7 @@ def write_tokenizer(vocabulary: AnyVocabulary, conventions: Conventions, folder:
         content = json.dumps(unigram.as_spec(vocabulary)).encode()
     tokenizer = tokenizers.Tokenizer.from_buffer(content)
     tokens: dict[str, Any] = {"eos_token": tokenizer.id_to_token(vocabulary.eos)}
-    if is_t5:
+    if has_encoder:
         tokens = {name: text for name, text in _T5_TOKENS.items() if tokenizer.token_to_id(text) is not None} | tokens
         ends = conventions.input_eos or conventions.direction != "direct"
         around = {tokenizer.id_to_token(token): token for token in (*vocabulary.start, vocabulary.eos)}
@@ -112,7 +126,8 @@ def write_tokenizer(vocabulary: AnyVocabulary, conventions: Conventions, folder:
         )
         content = tokenizer.to_str().encode()
     tokens |= conventions.tokenizer_config
-    if listed := [*vocabulary.sentinels, *tokens.get(_TOKEN_LISTS[0], ())]:
+    sentinels = [text for text in vocabulary.sentinels if tokenizer.token_to_id(text) is not None]  # Not spare ones.
+    if listed := [*sentinels, *tokens.get(_TOKEN_LISTS[0], ())]:
         tokens[_TOKEN_LISTS[0]] = listed
     if conventions.is_chat:
         tokens["chat_template"] = conventions.chat_template  # Where older versions look for it.
@@ -147,8 +162,9 @@ def _added_tokens(files: ModelFiles, config: dict[str, Any]) -> dict[int, tokeni
     }
 
 
-def _with_added(name: str, vocabulary: Vocabulary, added: dict[int, tokenizers.AddedToken]) -> Tokenizer:
-    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(unigram.as_spec(vocabulary)))
+def _with_added(
+    name: str, tokenizer: tokenizers.Tokenizer, added: dict[int, tokenizers.AddedToken], eos: int = 1
+) -> Tokenizer:
     tokenizer.add_tokens(list(added.values()))
     for number, token in added.items():
         if tokenizer.token_to_id(token.content) != number:
@@ -156,7 +172,7 @@ def _with_added(name: str, vocabulary: Vocabulary, added: dict[int, tokenizers.A
                 f"{name} adds the token {token.content!r} as number {number}, which does not follow T5's sentinels. "
                 f"Save its tokenizer as a {Tokenizer.FILE}."
             )
-    return Tokenizer(tokenizer.to_str().encode(), vocabulary.eos)
+    return Tokenizer(tokenizer.to_str().encode(), eos)
 
 
 def _content(token: Any) -> str | None:

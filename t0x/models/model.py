@@ -64,12 +64,18 @@ class Model:
 
     def encoding(self, settings: Settings) -> Encoding:
         """Turns prompts into this model's tokens, by its conventions, except where the settings say otherwise."""
-        return make_encoding(self.name, self.vocabulary, self.conventions, settings, self.max_positions)
+        has_bos = self.decoder_bos is not None
+        return make_encoding(self.name, self.vocabulary, self.conventions, settings, self.max_positions, has_bos)
 
     @property
     def max_positions(self) -> int | None:
         """The most tokens that a decoder-only model reads. None for an encoder-decoder."""
         return None if self.family.has_encoder else self.config.max_positions
+
+    @property
+    def decoder_bos(self) -> int | None:
+        """What the decoder starts from, in an encoder-decoder with a decoder-only model's tokenizer. None otherwise."""
+        return getattr(self.config, "bos_token", None) if self.family.has_encoder else None
 
     @property
     def shapes(self) -> Params:

@@ -7,6 +7,7 @@ from typing import Any
 from t0x.errors import T0xError
 from t0x.settings import Settings
 from t0x.tasks.task import Direction
+from t0x.tokens.bos_encoding import BosEncoding, EncoderChatEncoding
 from t0x.tokens.chat import ChatTemplate
 from t0x.tokens.chat_encoding import ChatEncoding
 from t0x.tokens.encoding import CausalEncoding, Encoding, T5Encoding
@@ -38,9 +39,9 @@ class Conventions:
     def is_chat(self) -> bool:
         return bool(self.chat_template and self.uses_chat_template)
 
-    def chat(self) -> ChatTemplate | None:
+    def chat(self, **variables: Any) -> ChatTemplate | None:
         tokens = {name: value for name, value in self.tokenizer_config.items() if name.endswith(("_token", "_tokens"))}
-        return ChatTemplate(self.chat_template, tokens, self.chat_date) if self.chat_template else None
+        return ChatTemplate(self.chat_template, tokens | variables, self.chat_date) if self.chat_template else None
 
     def overridden(self, settings: Settings) -> "Conventions":
         """With what the settings say in place of the model's own."""
@@ -52,24 +53,35 @@ class Conventions:
 
 
 def make_encoding(
-    name: str, vocabulary: AnyVocabulary | None, conventions: Conventions, settings: Settings, max_positions: int | None
+    name: str,
+    vocabulary: AnyVocabulary | None,
+    conventions: Conventions,
+    settings: Settings,
+    max_positions: int | None,
+    has_decoder_bos: bool = False,
 ) -> Encoding:
-    """`max_positions` is a decoder-only model's, and None for an encoder-decoder."""
+    """`max_positions` is a decoder-only model's, and None for an encoder-decoder. T5Gemma `has_decoder_bos`."""
     if vocabulary is None:
-        file = "SentencePiece model or " * (max_positions is None) + Tokenizer.FILE
+        file = "SentencePiece model or " * (max_positions is None and not has_decoder_bos) + Tokenizer.FILE
         raise T0xError(
             f"{name} holds no vocabulary that t0x reads, and T5's own is not known to fit it. Name its "
             f"{file} with --vocabulary (VOCABULARY in gin)."
         )
     used, lengths = conventions.overridden(settings), settings.task_feature_lengths
     control_tokens = settings.control_tokens or used.resumes_format_1
+    chat = used.chat(enable_thinking=False)  # Or Qwen 3 expects its reasoning where t0x puts the answer.
+    if has_decoder_bos and used.is_chat:
+        if settings.input_eos:
+            raise T0xError("A chat template decides how the input ends, so INPUT_EOS needs CHAT_TEMPLATE = False.")
+        return EncoderChatEncoding(chat, vocabulary, lengths, control_tokens, used.stop_tokens)
     if max_positions is None:
-        return T5Encoding(vocabulary, lengths, used.input_eos, control_tokens, used.stop_tokens)
+        kind = BosEncoding if has_decoder_bos else T5Encoding
+        return kind(vocabulary, lengths, used.input_eos, control_tokens, used.stop_tokens)
     if used.input_eos:
         raise T0xError("An EOS on the input is for T5; a decoder-only model would take it for the end of the text.")
     if not isinstance(vocabulary, Tokenizer):
         raise T0xError(f"{name} is decoder-only, and needs a {Tokenizer.FILE}, not a SentencePiece model.")
     shared = vocabulary, lengths, max_positions, control_tokens, used.stop_tokens, used.ends_answers
-    if chat := used.chat():
+    if chat:
         return ChatEncoding(chat, used.uses_chat_template, *shared)
     return CausalEncoding(*shared, as_format_1=used.resumes_format_1)

@@ -162,7 +162,7 @@ class T5Encoding(Encoding):
         context, continuation = as_text(prompt, answer, direction)  # Directly: the prompt's input, and the answer.
         eos = self._input_eos or direction == "channel"
         inputs, cut_input = self._fit(self._joined(context, shots), self._lengths.inputs, eos)
-        targets, cut_target = self._fit(self._escaped(continuation), self._lengths.targets, True)
+        targets, cut_target = self._target(self._escaped(continuation))
         return Pair(inputs, targets, cut_input or cut_target)
 
     def letter_pair(self, text: str, letter: str, shots: Shots = ()) -> Pair:
@@ -188,6 +188,9 @@ class T5Encoding(Encoding):
     def _bare(self, text: str) -> Tokens:
         return self._encode(self._escaped(text))[len(self._vocabulary.start) :]
 
+    def _target(self, text: str) -> tuple[Tokens, bool]:
+        return self._fit(text, self._lengths.targets, True)
+
     def _fit_anew(self, text: str, length: int, eos: bool) -> tuple[Tokens, bool]:
         tokens = self._encode(text)
         kept = tokens[: length - eos]
@@ -201,7 +204,7 @@ class T5Encoding(Encoding):
         head, instance = self._encode(INPUT_CUE), self._bare(prompt.input)
         room = self._lengths.inputs - len(head) - max(map(len, labels.values())) - 1
         kept = instance if len(instance) <= room else _shorten(instance, room, set(self._vocabulary.sentinels.values()))
-        targets, cut_target = self._fit(instruction_text(prompt.spans), self._lengths.targets, True)
+        targets, cut_target = self._target(instruction_text(prompt.spans))
         return Pair((*head, *kept, *labels[answer], self._vocabulary.eos), targets, cut_target or kept != instance)
 
 
