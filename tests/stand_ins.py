@@ -189,7 +189,7 @@ class Storage(StandIn):
             self.put(bucket, f"{prefix}/{file.relative_to(folder)}", file.read_bytes())
 
     def answer(self, request):
-        pattern = r"(?:/upload|/download)?/storage/v1/b/([^/]+)(/o)?/?([^/]*)(?:/(?:rewrite|copy)To/b/[^/]+/o/(.+))?"
+        pattern = r"(?:/upload|/download)?/storage/v1/b/([^/]+)(/o)?/?([^/]*)(?:/\w+To/(?:b/[^/]+/)?o/(.+))?"
         if not (found := re.fullmatch(pattern, request.route)):
             return request.send(404)
         bucket, is_object, name, copy = (urllib.parse.unquote(part or "") for part in found.groups())
@@ -213,8 +213,8 @@ class Storage(StandIn):
                 del self.objects[bucket, name]
                 return request.send(204)
             if copy:
-                self.put(bucket, copy, content)
-                return request.send(200, {"done": True, "resource": self._about(bucket, copy)})
+                self.put(bucket, copy, self.objects.pop((bucket, name))[0] if "/moveTo/" in request.route else content)
+                return request.send(200, {"done": True, "resource": (about := self._about(bucket, copy))} | about)
             if request.query.get("alt") != "media":
                 return request.send(200, self._about(bucket, name))
         if request.query.get("ifGenerationNotMatch") == str(generation):
