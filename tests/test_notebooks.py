@@ -1,9 +1,12 @@
 import importlib.metadata
 import importlib.util
+import json
 import os
 import shutil
 import subprocess
 import sys
+import types
+from pathlib import Path
 
 import nbclient
 import nbformat
@@ -62,12 +65,19 @@ def test_the_evaluation_notebook_runs(model, tmp_path):
 
 def test_the_training_notebook_runs(model, tmp_path):
     small = {"MIXTURE": "rotten_tomatoes", "HELD_OUT": "super_glue/copa", "STEPS": 2, "BATCH_SIZE": 1, "SAMPLE": 2}
-    (run, report, choices), figures = execute("train", tmp_path, INITIAL_MODEL=model, DATA_DIR=str(SAMPLE), **small)
+    small |= {"FEW_SHOT_DATASET": "rotten_tomatoes", "SHOTS": 4, "FEW_SHOT_STEPS": 1}
+    (run, report, tuning, tuned, choices), figures = execute(
+        "train", tmp_path, INITIAL_MODEL=model, DATA_DIR=str(SAMPLE), **small
+    )
     assert "Step 2 is saved" in run
     assert all(name in report for name in ("before", "after"))
     assert "positive" in choices
     assert figures == 2
     assert len(read_lines(tmp_path / "runs/notebook_t0/metrics.jsonl")) == 2
+    assert "is saved" in tuning
+    assert all(name in tuned for name in ("untuned", "few-shot"))
+    description = json.loads((tmp_path / "runs/notebook_t0_2_few_shot/model.json").read_text())
+    assert ("IA3" in description["adapter"]["type"], description["run"]["settings"]["TRAIN_SAMPLE"]) == (True, 4)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -79,45 +89,70 @@ def test_a_notebook_is_valid_stores_no_output_and_starts_by_installing(name):
 
 
 @pytest.fixture
-def install(monkeypatch):
+def install(monkeypatch, tmp_path):
     """Runs the first cell where t0x is absent, and returns what it asked of a stand-in for pip."""
 
-    def install(source, *errors, has_gpu=False):
-        """`errors` are those of each command in turn: importing JAX, and then pip."""
+    monkeypatch.chdir(tmp_path)
+
+    def install(source, *errors, has_gpu=False, replaced=(), runtime=None):
+        """`errors` are those of each command in turn: importing JAX, and then pip. `runtime` has the cell's globals."""
         commands, upcoming = [], iter(errors)
 
         def run(command, **_):
-            commands.append(command)
+            commands.append((command[4], Path(command[-1]).read_text().split()) if "pip" in command else None)
             error = next(upcoming, "")
             return subprocess.CompletedProcess(command, int(bool(error)), "", error)
 
+        def version(name):
+            return "2" if name in replaced and any(commands) else "1"
+
         cell = tagged(read(NAMES[0]), "install").source.replace('T0X_SOURCE = ""', f"T0X_SOURCE = {str(source)!r}")
+        packages = list(map(importlib.metadata.distribution, ("numpy", "ruff")))  # Only the first is imported.
         with monkeypatch.context() as patch:
             patch.setattr(subprocess, "run", run)
             patch.setattr(shutil, "which", lambda _: has_gpu)
-            patch.setattr(importlib.util, "find_spec", lambda _: None)
-            exec(cell, {})
-        return [command[4:] for command in commands[1:]]
+            patch.setattr(importlib.metadata, "distributions", lambda: packages)
+            patch.setattr(importlib.metadata, "version", version)
+            if not runtime:
+                patch.setattr(importlib.util, "find_spec", lambda _: None)
+            exec(cell, {} if runtime is None else runtime)
+        return commands[1:]
 
     return install
 
 
-def test_installing_keeps_a_jax_that_works(install):
-    pins = [f"{name}=={importlib.metadata.version(name)}" for name in ("jax", "jaxlib")]
-    assert install(ROOT) == [[f"t0x @ {ROOT.as_uri()}", *pins]]
+def test_installing_keeps_a_jax_that_works_and_what_is_imported(install):
+    assert install(ROOT) == [(f"t0x @ {ROOT.as_uri()}", ["jax==1", "jaxlib==1", "numpy==1"])]
 
 
-@pytest.mark.parametrize("errors", [["No module named 'jax'"], ["", "ERROR: ResolutionImpossible"]])
+@pytest.mark.parametrize("errors", [["No module named 'jax'"], ["", *["ERROR: ResolutionImpossible"] * 2]])
 def test_installing_replaces_a_jax_that_cannot_serve(install, errors):
-    assert install("git+file:///t0x", *errors, has_gpu=True)[-1] == ["t0x[cuda] @ git+file:///t0x"]
+    assert install("git+file:///t0x", *errors, has_gpu=True)[-1] == ("t0x[cuda] @ git+file:///t0x", ["numpy==1"])
 
 
-def test_installing_says_what_went_wrong(install, tmp_path, monkeypatch):
+def test_installing_says_what_went_wrong(install, tmp_path):
     for source in ("", tmp_path / "absent"):
         with pytest.raises(SystemExit, match="Set T0X_SOURCE"):
             install(source)
     with pytest.raises(SystemExit, match="No space left"):
         install(ROOT, "", "No space left")
-    monkeypatch.setattr(sys.modules["numpy"], "__version__", "1.0")
-    with pytest.raises(SystemExit, match=r"another numpy\. Restart"):
-        install(ROOT)
+
+
+def test_on_colab_an_empty_source_asks_for_an_upload_once(install, tmp_path, monkeypatch):
+    wheel, uploads = tmp_path / "t0x-0.4.0-py3-none-any.whl", []
+
+    def upload():
+        uploads.append(wheel.write_bytes(b""))
+        return {wheel.name: b""}
+
+    monkeypatch.setitem(sys.modules, "google.colab", types.SimpleNamespace(files=types.SimpleNamespace(upload=upload)))
+    assert [install("")[0][0] for _ in range(2)] == [f"t0x @ {wheel.as_uri()}"] * 2
+    assert len(uploads) == 1
+
+
+def test_a_restart_is_asked_for_only_if_an_imported_library_was_replaced(install):
+    install(ROOT, replaced=["ruff"])
+    runtime = {}
+    for _ in range(2):  # The second time t0x is found, but the runtime still has the old NumPy.
+        with pytest.raises(SystemExit, match=r"has replaced numpy\. Restart once"):
+            install(ROOT, replaced=["numpy", "ruff"], runtime=runtime)
