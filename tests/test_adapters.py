@@ -122,13 +122,13 @@ def test_a_base_is_known_by_its_content(tuned, tmp_path):
 
 
 def test_a_fresh_adapter_changes_nothing_and_a_frozen_base_is_held_in_bfloat16(tiny_folder, tmp_path, monkeypatch):
-    held, step = [], Trainer.step
+    held, step = [], Trainer.start
 
     def watched(self, *arguments):
         held.append({path: str(weight.dtype) for path, weight in by_path(self.params).items()})
         return step(self, *arguments)
 
-    monkeypatch.setattr(Trainer, "step", watched)
+    monkeypatch.setattr(Trainer, "start", watched)
     macros = RUN | {"initial_checkpoint_path": tiny_folder, "train_steps": 1, "dropout_rate": 0}
     t0x.finetune(model_dir=tmp_path / "whole", **macros)
     t0x.finetune(model_dir=tmp_path / "lora", adapter=t0x.LoRA(), dtype="bfloat16", scan_layers=True, **macros)

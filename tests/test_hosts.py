@@ -117,7 +117,9 @@ def test_sigterm_on_one_host_saves_on_all(tiny_folder, tmp_path):
 
 @pytest.mark.parametrize("lost", [0, 1])
 def test_a_lost_host_ends_the_job_and_the_phase_is_named(tiny_folder, tmp_path, lost):
-    processes = start(command(tiny_folder, tmp_path, TRAIN_STEPS=10**6, CHECKPOINT_PERIOD=10**6, **RUN))
+    python, _, _, *flags = command(tiny_folder, tmp_path, TRAIN_STEPS=10**6, CHECKPOINT_PERIOD=10**6, **RUN)
+    impatient = "import t0x.runtime.hosts as h, t0x.cli.main as m; h._HEARTBEAT_SECONDS = 8; exit(m.main())"
+    processes = start([python, "-c", impatient, "train", *flags])
     wait_for(processes, tmp_path, 2)
     processes[lost].kill()
     _, errors = finish(processes, None)[1 - lost]

@@ -199,14 +199,14 @@ def test_an_evaluation_in_a_run_leaves_lambada_its_own_method():
 
 
 def test_ctrl_c_saves_the_step_and_an_evaluation_asks_as_the_model_was_trained(tiny_folder, tmp_path, monkeypatch):
-    step = Trainer.step
+    step = Trainer.start
 
     def interrupted(self, microbatches, number, rate):
         if number == 2:
             signal.raise_signal(signal.SIGINT)
         return step(self, microbatches, number, rate)
 
-    monkeypatch.setattr(Trainer, "step", interrupted)
+    monkeypatch.setattr(Trainer, "start", interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
     macros = {"mixture_or_task_name": "sciq", "train_steps": 9, "eval_period": None, "input_eos": True}
     with pytest.raises(KeyboardInterrupt):

@@ -9,6 +9,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import safetensors
 from etils import epath
@@ -22,6 +23,9 @@ from t0x.runtime.files import whole_or_nothing
 from t0x.runtime.paths import is_remote
 
 _CONFIG = "config.json"  # Every model has it, and it is asked for first.
+_DTYPES: dict[str, Any] = {"BF16": ml_dtypes.bfloat16, "BOOL": np.bool_} | {
+    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8) if (kind, size) != ("F", 1)
+}
 
 
 class ModelFiles:
@@ -129,12 +133,15 @@ def _downloaded(remote: epath.Path) -> Path | None:
 
 
 def _read_safetensors(path: Path) -> NamedTensors:
-    with safetensors.safe_open(path, "numpy") as file:
-        names = file.keys()
-    for name in names:  # Opened for each, or the whole file would stay mapped in memory beside its copy.
-        with safetensors.safe_open(path, "numpy") as file:
-            tensor = file.get_tensor(name)
-        yield name, tensor
+    """As views of the mapped file, so that a host reads only the slices that its devices hold."""
+    with safetensors.safe_open(path, "numpy") as checked, path.open("rb") as file:
+        names, header_bytes = checked.keys(), int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(header_bytes))
+    for name in names:  # Mapped for each, or the whole file would stay in memory beside its copy.
+        entry, content = header[name], np.memmap(path, np.uint8, "r", 8).view(np.ndarray)[header_bytes:]
+        if entry["dtype"] not in _DTYPES:
+            raise ValueError(f"its tensor {name} has the type {entry['dtype']}, which t0x does not read")
+        yield name, content[slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
 
 
 def _read_flax(path: Path) -> NamedTensors:

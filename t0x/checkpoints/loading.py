@@ -13,7 +13,7 @@ from t0x.checkpoints import peft
 from t0x.checkpoints.checking import check_weights
 from t0x.checkpoints.conventions import SIDE_FILE, with_conventions, with_vocabulary
 from t0x.checkpoints.hub_files import ModelFiles
-from t0x.checkpoints.huggingface import load_huggingface
+from t0x.checkpoints.huggingface import load_huggingface, open_files
 from t0x.checkpoints.model_dir import find_t0x_checkpoint, load_t0x
 from t0x.checkpoints.placement import Placement
 from t0x.checkpoints.t5x import find_t5x_checkpoint, load_t5x
@@ -138,7 +138,7 @@ def _load(
     elif not path.is_dir() and (source.startswith(("/", ".")) or source.count("/") > 1):
         raise T0xError(f"The model folder {source} does not exist.")
     else:
-        files = ModelFiles(source)
+        files = open_files(source)
         try:
             if not files.find("config.json") and (adapter := files.read_json(peft.CONFIG_FILE)):
                 return _load_peft(files, adapter, settings, placement)

@@ -41,4 +41,5 @@ class Placement:
         return jax.make_array_from_callback(tuple(shape), self.sharding(path, shape), part)
 
     def place(self, path: str, weight: np.ndarray) -> jax.Array:
-        return self.read(path, weight.shape, weight.__getitem__)
+        """Its slices are copied, or a CPU might go on reading them from a mapped file that can change."""
+        return self.read(path, weight.shape, lambda index: weight[index].astype(self.dtype(path)))

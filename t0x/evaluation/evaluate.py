@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from etils import epath
 
 import t0x
+from t0x.checkpoints.huggingface import reading_once
 from t0x.checkpoints.lineage import lineage
 from t0x.checkpoints.loading import layout_of, read_model
 from t0x.errors import T0xError
@@ -84,15 +85,16 @@ def opened_job(
         raise T0xError("CHECKPOINTS is for `t0x eval`, and for `t0x.evaluate_checkpoints` in Python.")
     layout = None if loaded else layout_of(settings)
     dtype = loaded.dtype if isinstance(loaded, Scorer) else dtype_for(loaded and loaded.params, settings.dtype)
-    with hosts.phase("opening the data"):
-        try:
-            outline = outline_of(settings, loaded)
-        except T0xError:
-            open_tasks(settings, "direct").check(None)  # A fault in the tasks is named first, and needs no model.
-            raise
-        tasks = open_tasks(settings, outline.conventions.direction)
-        tasks.check(outline)
-    with output_folder(settings) as directory:
+    with reading_once(), contextlib.ExitStack() as stack:
+        with hosts.phase("opening the data"):
+            try:
+                outline = outline_of(settings, loaded)
+            except T0xError:
+                open_tasks(settings, "direct").check(None)  # A fault in the tasks is named first, and needs no model.
+                raise
+            tasks = open_tasks(settings, outline.conventions.direction)
+            tasks.check(outline)
+        directory = stack.enter_context(output_folder(settings))
         if directory:
             require_own_folder(directory, settings, tasks.recorded(outline, dtype), {"tasks": tasks.fingerprint})
         model = loaded or read_model(settings.model, settings, layout, kernel_dtype=dtype)

@@ -20,6 +20,7 @@ _LENGTH = 1024  # Of the rows for which memory is counted. The scorer is made be
 _HELD_ENCODER_CALLS = 16  # Eight feed a decoder call, and two of those are under way.
 _TRAINING_STATE = 3  # In copies of the weights. Training may hold that much beside the scorer, as with Adam.
 _GENERATING_SHARE = 1 / 8  # Of a device's memory, for the key-value caches.
+_SAFE_SHARE = 0.9  # Since the count is rough.
 
 
 class ScoringMemory(NamedTuple):
@@ -61,7 +62,7 @@ def team_mesh(model: Model, compute: Compute, batch_tokens: int, per_host: int, 
     least = math.gcd(given["fsdp"], per_host // math.gcd(per_host, tensor)) if layout.platform == "cpu" else 1
     for fsdp in (size for size in range(least, given["fsdp"] + 1, least) if given["fsdp"] % size == 0):
         sizes = {"data": math.lcm(per_host, fsdp * tensor) // (fsdp * tensor), "fsdp": fsdp, "tensor": tensor}
-        if held + sum(scoring_memory(model, compute, batch_tokens, sizes, memory)) <= memory:
+        if held + sum(scoring_memory(model, compute, batch_tokens, sizes, memory)) <= _SAFE_SHARE * memory:
             return sizes
     return given
 

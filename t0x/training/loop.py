@@ -4,13 +4,12 @@ import contextlib
 import dataclasses
 import json
 import logging
-import math
 import threading
-import time
+from collections.abc import Iterable
 
-import jax
 from etils import epath
 
+from t0x.checkpoints.huggingface import reading_once
 from t0x.checkpoints.loading import layout_of, read_model
 from t0x.checkpoints.model_dir import best_step, read_description, write_description
 from t0x.errors import T0xError
@@ -19,19 +18,19 @@ from t0x.ops.matmul import resolve_dtype
 from t0x.runtime import hosts
 from t0x.runtime.claims import claimed
 from t0x.runtime.files import write_whole
-from t0x.runtime.hardware import peak_flops
 from t0x.runtime.mesh import Layout
 from t0x.runtime.profiling import recording
 from t0x.runtime.progress import Progress
 from t0x.training.logs import RunLog
 from t0x.training.pipeline.batches import check_sizes
 from t0x.training.pipeline.feed import Feed, open_feed, training_source
-from t0x.training.pipeline.loader import Loader, TrainingBatch
+from t0x.training.pipeline.loader import Loader
 from t0x.training.preemption import deferred_stop
 from t0x.training.run_dir import CONFIG_FILE, Checkpoints, describe_run, require_same_conventions, step_to_resume
 from t0x.training.settings import TrainSettings
 from t0x.training.start import frozen_dtype, initial_model, last_step
 from t0x.training.step import Trainer
+from t0x.training.step_queue import StepQueue
 from t0x.training.strategy import choose_strategy
 from t0x.training.summary import TrainingSummary
 from t0x.training.validation import Validator
@@ -42,6 +41,7 @@ logger = logging.getLogger(__name__)
 _PROFILED_STEPS = 3
 
 
+@reading_once()
 def run_training(settings: TrainSettings, gin_config: str) -> TrainingSummary:
     """Starts the run, or continues it if its directory holds a checkpoint. Nothing is written until all is checked."""
     layout = layout_of(settings)
@@ -154,29 +154,33 @@ class _Loop:
         if may_evaluate and self._is_due(step, self.settings.eval_period, final_step):
             self._validate(step)
         first_profiled = min(step + 2, final_step)  # The first step mostly compiles.
+        profiled = (first_profiled, first_profiled + _PROFILED_STEPS) if self.settings.profile_dir else ()
         done, total = step - self.first_step, final_step - self.first_step
         with (
             Progress("Training", total, "step", initial=done, leave=True) as progress,
             contextlib.ExitStack() as profile,
+            contextlib.closing(StepQueue(self._trainer, self.loader, self.settings, self.start.layout)) as queue,
         ):
             for step in range(self.start.step + 1, final_step + 1):
                 if step == first_profiled:
                     profile.enter_context(recording(self.settings.profile_dir))
+                is_named = step in (final_step, *self.settings.checkpoint_steps)
+                is_saved = is_named or self._is_due(step, self.settings.checkpoint_period, final_step)
+                is_validated = self._is_due(step, self.settings.eval_period, final_step)
+                bounds_profile = step + 1 in profiled
                 with hosts.phase(f"training step {step}"):
-                    figures = self._train(step)
-                    is_last = any(hosts.gather(told_to_stop.is_set()))
+                    queue.start(step, self.settings.rate_at(step - self.first_step - 1, self.first_step))
+                    self._log(queue.finished(leave_last=not (is_saved or is_validated or bounds_profile)), progress)
+                    if is_last := any(hosts.gather(told_to_stop.is_set())):
+                        self._log(queue.finished(leave_last=False), progress)
                 if step == first_profiled + _PROFILED_STEPS - 1:
                     profile.close()
-                self.log.write("metrics", step, figures)
-                progress.note = f"loss {figures['loss']:.3f}"
-                progress.update()
-                is_named = step in (final_step, *self.settings.checkpoint_steps)
-                if is_saved := is_last or is_named or self._is_due(step, self.settings.checkpoint_period, final_step):
+                if is_saved or is_last:
                     self._save(step)
                 if is_last:
                     told_to_stop.set()
                     break
-                if self._is_due(step, self.settings.eval_period, final_step):
+                if is_validated:
                     self._validate(step)
                     if not is_saved and best_step(self.log.lines["validation"]) == step:
                         self._save(step)
@@ -185,38 +189,11 @@ class _Loop:
     def _is_due(self, step: int, period: int | None, final_step: int) -> bool:
         return bool(period and ((step - self.first_step) % period == 0 or step == final_step))
 
-    def _train(self, step: int) -> dict[str, float]:
-        started = time.perf_counter()
-        batch = self.loader.next_batch()
-        loaded = time.perf_counter()
-        self._trainer.compile(batch.microbatches)
-        compile_seconds = time.perf_counter() - loaded
-        rate = self.settings.rate_at(step - self.first_step - 1, self.first_step)
-        means, gradient_norm, has_finite_weights = self._trainer.step(batch.microbatches, step, rate or 0.0)
-        if not math.isfinite(sum(means.values()) + gradient_norm):
-            raise _diverged(
-                f"The loss at step {step} is non-finite (loss {means['loss']}, gradient norm {gradient_norm})."
-            )
-        if not has_finite_weights:
-            raise _diverged(f"The weights after step {step} are non-finite.")
-        return {
-            **means,
-            **({} if rate is None else {"learning_rate": rate}),
-            "gradient_norm": gradient_norm,
-            **self._throughput(batch, time.perf_counter() - started - compile_seconds),
-            "data_seconds": loaded - started,
-            "compile_seconds": compile_seconds,
-        }
-
-    def _throughput(self, batch: TrainingBatch, seconds: float) -> dict[str, float]:
-        peak = peak_flops(jax.local_devices()[0].device_kind)
-        return {
-            **{name: batch.totals[name] for name in ("examples", "tokens", "target_tokens", "flops")},
-            "input_fill": batch.totals["filled"] / (self.settings.batch_size * self.loader.shape.length),
-            "seconds": seconds,
-            "tokens_per_second": batch.totals["tokens"] / seconds,
-            **({"model_flop_utilization": batch.totals["flops"] / seconds / peak / jax.device_count()} if peak else {}),
-        }
+    def _log(self, finished: Iterable[tuple[int, dict[str, float]]], progress: Progress) -> None:
+        for step, figures in finished:
+            self.log.write("metrics", step, figures)
+            progress.note = f"loss {figures['loss']:.3f}"
+            progress.update()
 
     def _save(self, step: int) -> None:
         with hosts.phase(f"saving step {step}"):
@@ -234,7 +211,3 @@ class _Loop:
             figures = self.validator.run(model, self._validation_examples, is_candidate=step > self.first_step)
         if figures:
             self.log.write("validation", step, figures)
-
-
-def _diverged(what: str) -> T0xError:
-    return T0xError(f"{what} The run stopped without saving it; earlier checkpoints stand. Try a lower LEARNING_RATE.")
