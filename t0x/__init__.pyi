@@ -22,6 +22,7 @@ from .evaluation.pure import make_batch as make_batch
 from .evaluation.pure import score_batch as score_batch
 from .evaluation.results import Results as Results
 from .evaluation.results import load_results as load_results
+from .finetuning import check_hardware as check_hardware
 from .finetuning import finetune as finetune
 from .finetuning import plan as plan
 from .inference.texts import generate as generate

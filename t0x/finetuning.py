@@ -1,11 +1,17 @@
-"""Training and its planning, configured by gin, from Python."""
+"""Training, its planning and the check of its hardware, configured by gin, from Python."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from t0x.config.resolving import resolve, resolve_with_config
+import jax
+
+from t0x.checking.hardware import HardwareCheck, run_check
+from t0x.config.resolving import binds, resolve, resolve_with_config
 from t0x.evaluation.seqio_names import CATALOG_VARIABLES
+from t0x.evaluation.settings import EvalSettings
+from t0x.planning.evaluation import EvaluationPlan, plan_evaluation
 from t0x.planning.plan import Plan, make_plan
+from t0x.runtime import hosts
 from t0x.runtime.hardware import find_topology
 from t0x.runtime.quiet import quietly, restored
 from t0x.training.loop import run_training
@@ -30,7 +36,28 @@ def plan(
     gin_bindings: Sequence[str] = (),
     gin_search_paths: Sequence[str] = (),
     **macros: Any,
-) -> Plan:
-    """Runs `t0x plan`, which takes the arguments of `finetune` and needs no model directory."""
-    overrides, devices = {"model_dir": ""} | macros, find_topology(topology)[1] if topology else None
-    return make_plan(resolve(TrainSettings, gin_files, gin_bindings, gin_search_paths, overrides, devices), topology)
+) -> Plan | EvaluationPlan:
+    """Runs `t0x plan`, which takes the arguments of `finetune` and needs no model directory.
+
+    With a `model`, or gin that sets `CHECKPOINT_PATH`, it plans an evaluation, and takes the settings of `evaluate`.
+    """
+    gin, devices = (gin_files, gin_bindings, gin_search_paths), find_topology(topology)[1] if topology else None
+    if "model" in macros or binds("CHECKPOINT_PATH", *gin):
+        return plan_evaluation(resolve(EvalSettings, *gin, macros, devices), topology)
+    return make_plan(resolve(TrainSettings, *gin, {"model_dir": ""} | macros, devices), topology)
+
+
+@quietly()
+@restored(*CATALOG_VARIABLES)
+def check_hardware(
+    *gin_files: str, gin_bindings: Sequence[str] = (), gin_search_paths: Sequence[str] = (), **macros: Any
+) -> HardwareCheck:
+    """Runs `t0x check`, which takes the arguments of `finetune`. With no gin file, it times T5 1.1 Small.
+
+    The result prints as a report, and its `passed` says whether the devices agreed with the slow references.
+    """
+    hosts.join()
+    if not gin_files:
+        rows = jax.device_count() * (1 if jax.default_backend() == "cpu" else 32)
+        gin_files, gin_bindings = ("models/t5_1_1_small.gin",), [f"BATCH_SIZE = {rows}", *gin_bindings]
+    return run_check(resolve(TrainSettings, gin_files, gin_bindings, gin_search_paths, {"model_dir": ""} | macros))

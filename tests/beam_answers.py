@@ -14,7 +14,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from tests import slow_causal, slow_t5
+from t0x.checking import slow_t5
+from tests import slow_causal
 from tests.support import SAMPLE, read_lines, tiny_model, write_huggingface
 
 LIMIT = 12

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import zlib
 from pathlib import Path
 
 import jax
@@ -10,6 +9,8 @@ import numpy as np
 import safetensors.numpy
 
 from t0x import CrossEntropy, Dropout
+from t0x.checking.made_up import random_tokens as random_tokens
+from t0x.checking.made_up import random_weights
 from t0x.models.model import Model
 from t0x.models.t5_config import T5Config
 from t0x.runtime.mesh import Layout
@@ -23,29 +24,10 @@ TINY = T5Config(
 )
 
 
-def random_weights(shapes, head_dim):
-    """Each weight follows from its path and shape alone, so that stored expected values outlive any initializer."""
-
-    def draw(path, weight):
-        name = jax.tree_util.keystr(path, simple=True, separator="/")
-        generator = np.random.default_rng(zlib.crc32(name.encode()))
-        variance = {"embedding": 1, "scale": 0}.get(path[-1].key, 1 / weight.shape[0])
-        variance /= head_dim if "query" in name else 1
-        # The added variance makes norm scales differ, so that mixing two of them up shows.
-        values = generator.normal(path[-1].key == "scale", (variance + 0.01) ** 0.5, weight.shape)
-        return jax.numpy.asarray(values.astype(np.float32))
-
-    return jax.tree.map_with_path(draw, shapes)
-
-
 def tiny_model(vocabulary=None, **changes):
     config = dataclasses.replace(TINY, **changes)
     params = random_weights(Model("", config, {}).shapes, config.head_dim)
     return Model("tiny", config, params, vocabulary and Vocabulary(vocabulary))
-
-
-def random_tokens(generator, longest, shortest=1, vocab_size=TINY.vocab_size):
-    return tuple(generator.integers(2, vocab_size, generator.integers(shortest, longest + 1)).tolist())
 
 
 def split_batch(rows, shape, settings):

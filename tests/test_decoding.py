@@ -10,10 +10,11 @@ import pytest
 from numpy.random import default_rng
 
 import t0x
+from t0x.checking import slow_t5
 from t0x.scoring.cached_tree import CachedTree
 from t0x.scoring.decoding.base import Continuation
 from t0x.scoring.decoding.blocks import in_blocks, top_k
-from tests import beam_answers, slow_t5
+from tests import beam_answers
 from tests.support import ROOT, random_tokens
 
 ANSWERS = json.loads((ROOT / "tests/beam_answers.json").read_text())

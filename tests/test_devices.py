@@ -8,42 +8,28 @@ import optax
 import pytest
 
 import t0x
+from t0x.checking import comparisons, slow_t5
+from t0x.checking.comparisons import TOLERANCES, cpus_gradient, gradient, tree_error
+from t0x.checking.made_up import small_t5
 from t0x.models.adapting import fresh_adapter
 from t0x.models.families.t5 import T5
 from t0x.models.model import Model
 from t0x.models.weights import fresh_weights, joined
-from t0x.runtime.mesh import make_layout
-from t0x.training.pipeline.examples import Example
-from t0x.training.pipeline.loader import row_shape
-from t0x.training.settings import TrainSettings
-from t0x.training.step import Trainer
-from tests import slow_causal, slow_t5
-from tests.support import TINY, loss_of, random_tokens, split_batch, tiny_model
+from t0x.runtime.mesh import Layout
+from tests import slow_causal
+from tests.support import TINY, random_tokens
 
 WAYS = [("float32", "plain"), ("float32", "fused"), ("bfloat16", "plain"), ("bfloat16", "fused")]
-TOLERANCES = {"float32": 2e-5, "bfloat16": 0.02}
 
 
 @pytest.fixture(scope="module")
 def t5():
-    """Heads of the real size, and weights small enough that rounding does not swing its attention."""
-    model = tiny_model(emb_dim=64, head_dim=64, mlp_dim=64, num_encoder_layers=1, num_decoder_layers=1)
-    params = jax.tree.map_with_path(lambda path, x: x / 4 if "query" in str(path) else x, model.params)
-    for stack in ("encoder", "decoder"):
-        params[stack]["relpos_bias"]["rel_embedding"] *= 8
-    return dataclasses.replace(model, params=params)
+    return small_t5()
 
 
 @pytest.mark.parametrize(("dtype", "attention"), WAYS)
 def test_t5_scores_equal_the_slow_method(t5, dtype, attention):
-    generator = np.random.default_rng(0)
-    requests = [
-        (random_tokens(generator, n, n), [random_tokens(generator, 16, 12) for _ in range(3)])
-        for n in (500, 380, 129, 64, 63, 2, 1)
-    ]
-    scores = t0x.Scorer(t5, dtype, 2048, attention).score(requests)
-    expected = [slow_t5.log_likelihood(t5, context, choice) for context, choices in requests for choice in choices]
-    assert [score.log_likelihood for row in scores for score in row] == pytest.approx(expected, rel=TOLERANCES[dtype])
+    assert comparisons.scores_error(t5, t0x.Scorer(t5, dtype, 2048, attention)) < TOLERANCES[dtype]
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
@@ -81,46 +67,6 @@ def test_beams_and_samples_score_as_the_slow_method_and_repeat_exactly(t5, dtype
             assert len({tokens for tokens, _ in row}) == way.num_outputs
 
 
-@dataclasses.dataclass(frozen=True)
-class Recorder:
-    """In place of the optimizer, it leaves the gradient where the weights were."""
-
-    def init(self, params):
-        return {}
-
-    def update(self, params, state, gradients, learning_rate):
-        return gradients, state
-
-
-def gradient(model, **settings):
-    """With dropout, over rows whose segments start, end and straddle in every way that blocks allow."""
-    generator = np.random.default_rng(0)
-    rows = [
-        [Example(random_tokens(generator, n, n, 9), random_tokens(generator, 20, 15, 9)) for n in row]
-        for row in [[400, 1, 111, 20], [128, 130, 64, 63, 215]]
-    ]
-    lengths = {"inputs": 600, "targets": 100}
-    own = TrainSettings(model_dir="", batch_size=2, microbatch_size=2, task_feature_lengths=lengths, **settings)
-    copy = dataclasses.replace(model, params=jax.tree.map(jax.numpy.array, model.params))
-    trainer = Trainer(copy, own.model_copy(update={"optimizer": Recorder()}))
-    trainer.step(split_batch(rows, row_shape(model, own), own), 1, 0.0)
-    return jax.device_get(trainer.state.params)
-
-
-def assert_near(found, expected, tolerance):
-    errors = jax.tree.map(lambda a, b: np.linalg.norm(a - b) / np.linalg.norm(b), found, expected)
-    assert all(error < tolerance for error in jax.tree.leaves(errors)), errors
-
-
-def cpus_gradient(model, **settings):
-    """The plain one, which the other files check against hand-worked cases, PyTorch and T5X."""
-    layout = make_layout(devices=jax.devices("cpu")[:1])
-    params = jax.device_put(jax.device_get(model.params), layout.sharding())
-    with jax.default_device(jax.devices("cpu")[0]):
-        on_cpu = dataclasses.replace(model, params=params, layout=layout)
-        return gradient(on_cpu, dtype="float32", attention="plain", **settings)
-
-
 @pytest.fixture(scope="module")
 def on_the_cpu(t5):
     return cpus_gradient(t5)
@@ -131,14 +77,14 @@ def test_an_adapters_gradient_in_bfloat16_is_the_cpus(t5, adapter):
     model = dataclasses.replace(t5, adapter=adapter)
     moved = jax.tree.map(lambda x: x + 0.01, fresh_adapter(model.network(), jax.random.key(0)))
     model = dataclasses.replace(model, params=joined(t5.params, moved))
-    found = gradient(model, adapter=adapter, dtype="bfloat16")
-    assert_near(found, cpus_gradient(model, adapter=adapter), 3 * TOLERANCES["bfloat16"])
+    found = gradient(model, Layout(), adapter=adapter, dtype="bfloat16")
+    assert tree_error(found, cpus_gradient(model, adapter=adapter)) < 3 * TOLERANCES["bfloat16"]
 
 
 @pytest.mark.parametrize(("dtype", "attention"), WAYS)
 def test_t5s_gradient_is_the_cpus_and_repeats_exactly(t5, on_the_cpu, dtype, attention):
-    first, second = (gradient(t5, dtype=dtype, attention=attention) for _ in range(2))
-    assert_near(first, on_the_cpu, 3 * TOLERANCES[dtype])
+    first, second = (gradient(t5, Layout(), dtype=dtype, attention=attention) for _ in range(2))
+    assert tree_error(first, on_the_cpu) < 3 * TOLERANCES[dtype]
     jax.tree.map(np.testing.assert_array_equal, first, second)
 
 
@@ -146,7 +92,7 @@ def test_a_decoders_fused_gradient_is_the_plain_one(tmp_path):
     config = t0x.load_model(slow_causal.write_model("llama", tmp_path)).config
     config = dataclasses.replace(config, head_dim=16, num_layers=1)
     model = Model("decoder", config, fresh_weights(t0x.Llama(config)))
-    assert_near(*(gradient(model, dtype="float32", attention=kind) for kind in ("fused", "plain")), 1e-4)
+    assert tree_error(*(gradient(model, Layout(), dtype="float32", attention=way) for way in ("fused", "plain"))) < 1e-4
 
 
 def accumulating(learning_rate):
@@ -162,26 +108,20 @@ def test_steps_are_the_optimizers_on_each_batchs_own_gradient(optimizer, referen
     """
     config = dataclasses.replace(TINY, emb_dim=128, head_dim=64, mlp_dim=256)
     model = Model("fresh", config, fresh_weights(T5(config)))
-    settings = TrainSettings(
-        model_dir="", batch_size=2, microbatch_size=1, dtype="float32", dropout_rate=0, z_loss=0, optimizer=optimizer,
-        task_feature_lengths={"inputs": 32, "targets": 8},
-    )  # fmt: skip
-    generator, plain = np.random.default_rng(0), reference(0.01)
+    norms, changes = comparisons.update_errors(model, Layout(), optimizer, reference)
+    assert (norms < 1e-4, changes < 2e-3) == (True, True)
 
-    @jax.jit
-    def plain_step(params, state, batches):
-        def loss(params):
-            return sum(loss_of(params, T5(model.config), batch) for batch in batches)
 
-        updates, state = plain.update(gradients := jax.grad(loss)(params), state, params)
-        return optax.apply_updates(params, updates), state, optax.tree.norm(gradients)
+def test_the_check_times_a_step_and_names_what_disagrees_or_cannot_run(run, monkeypatch):
+    def broken(*_):
+        raise NotImplementedError("No kernel.")
 
-    start = jax.tree.map(np.array, model.params)
-    trainer = Trainer(dataclasses.replace(model, params=jax.tree.map(jax.numpy.array, start)), settings)
-    params, state = start, plain.init(start)
-    for step in (1, 2, 3, 4):
-        rows = [[Example(random_tokens(generator, 32, 20), random_tokens(generator, 8, 4))] for _ in range(2)]
-        batches = split_batch(rows, row_shape(model, settings), settings)
-        params, state, norm = plain_step(params, state, batches)
-        assert trainer.step(batches, step, 0.01).gradient_norm == pytest.approx(float(norm), rel=1e-4)
-    assert_near(*(optax.tree.sub(own, start) for own in (trainer.state.params, params)), 2e-3)
+    slow = slow_t5.log_likelihood
+    monkeypatch.setattr(slow_t5, "log_likelihood", lambda *pair: 1.001 * slow(*pair))
+    monkeypatch.setattr(comparisons, "update_errors", broken)
+    sizes = {"emb_dim": 32, "num_heads": 1, "mlp_dim": 32, "num_encoder_layers": 1, "num_decoder_layers": 1}
+    flags = [f"--gin.t0x.T5Config.{name}={size}" for name, size in sizes.items()]
+    status, _, errors = run("check", *flags, "--gin.DTYPE='float32'", "--gin.TASK_FEATURE_LENGTHS={'inputs': 64}")
+    failed = [line.split("  ")[0] for line in errors.splitlines() if "FAILED" in line]
+    assert (status, failed) == (1, ["T5 scores", "T5 generation", "Adafactor's updates, in float32"])
+    assert (errors.count(" ok\n"), "No kernel." in errors, "A step takes" in errors) == (4, True, True)

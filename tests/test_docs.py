@@ -34,7 +34,8 @@ def commands_of(page):
 def test_commands_parse_and_so_does_their_gin(page):
     for flags in map(parse, commands_of(page)):
         if "gin_file" in flags:
-            kind, given = (EvalSettings, {"model": ""}) if "model" in flags else (TrainSettings, {"model_dir": ""})
+            evaluates = flags.model if "topology" in flags else "model" in flags
+            kind, given = (EvalSettings, {"model": ""}) if evaluates else (TrainSettings, {"model_dir": ""})
             resolve(InferSettings if "mode" in flags else kind, flags.gin_file, flags.gin_bindings, overrides=given)
 
 

@@ -8,7 +8,7 @@ import jax
 import pytest
 
 import t0x
-from tests import slow_t5
+from t0x.checking import slow_t5
 from tests.support import SAMPLE, read_lines, write_rows
 
 COPA = {"premise": "It rained.", "question": "effect", "choice1": "We got wet.", "choice2": "We sang.", "label": 0}

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import t0x
+from t0x.checking import slow_t5
 from t0x.config.resolving import resolve
 from t0x.evaluation.settings import EvalSettings
 from t0x.prompts.flipping import CannotFlipError, flip
@@ -27,7 +28,6 @@ from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.mixing import visit
 from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
-from tests import slow_t5
 from tests.support import SAMPLE, loss_of, read_lines, split_batch
 
 

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 import t0x
+from t0x.checking import slow_t5
 from t0x.ops.attention import attend, masked
 from t0x.ops.compute import Compute
 from t0x.ops.cross_attention import PAGE, attend_folded, paged
 from t0x.scoring import pool
 from t0x.scoring.contexts import plan_readings
 from t0x.scoring.steps import Runner
-from tests import slow_causal, slow_t5
+from tests import slow_causal
 from tests.support import SAMPLE, random_tokens, write_rows
 
 

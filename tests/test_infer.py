@@ -11,10 +11,11 @@ import jax
 import pytest
 
 import t0x
+from t0x.checking import slow_t5
 from t0x.evaluation import inference
 from t0x.models.adapting import fresh_adapter
 from t0x.models.weights import joined
-from tests import slow_causal, slow_t5
+from tests import slow_causal
 from tests.support import ROOT, SAMPLE, read_lines
 from tests.transformers_answers import CHAT, NEW_TOKENS, ROWS
 

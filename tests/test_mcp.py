@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 import t0x
+from t0x.checking import slow_t5
 from t0x.config.resolving import resolve
 from t0x.evaluation.selection import select_tasks
 from t0x.evaluation.settings import EvalSettings
@@ -18,7 +19,6 @@ from t0x.tasks.catalog import CATALOG
 from t0x.tasks.dataset_tasks import format_tasks_of, ranked_tasks_of
 from t0x.tasks.questions import Question, ask
 from t0x.tasks.splits import Source, require_tasks
-from tests import slow_t5
 from tests.support import SAMPLE, write_rows
 
 MMLU = "mmlu/anatomy"

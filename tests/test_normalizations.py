@@ -1,9 +1,9 @@
 import pytest
 
 import t0x
+from t0x.checking import slow_t5
 from t0x.evaluation.methods.rank import Rank
 from t0x.evaluation.predictions import Prediction
-from tests import slow_t5
 from tests.support import SAMPLE
 
 

@@ -17,13 +17,14 @@ import pytest
 
 import t0x
 from examples.t_few import TFewLoss
+from t0x.checking import slow_t5
 from t0x.config.resolving import resolve, resolve_with_config
 from t0x.models.weights import by_path
 from t0x.training.objective import token_losses
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
-from tests import slow_causal, slow_t5
+from tests import slow_causal
 from tests.support import PYTORCH_VALUES, ROOT, TINY, TINY_RUN, read_lines, split_batch, tiny_folder_of
 
 NEEDED = ["MODEL_DIR = 'x'", "BATCH_SIZE = 1"]

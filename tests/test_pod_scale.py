@@ -1,5 +1,6 @@
 """What must not grow with a pod, or wait on it. Nothing here needs more than one device."""
 
+import dataclasses
 import math
 import shutil
 import tracemalloc
@@ -45,7 +46,7 @@ def team_for(model, topology, **mesh):
     ("topologies", "mesh", "team"),
     [
         (["v4-64", "v4-128", "v4-512", "v4-4096"], {}, (2, 2, 1)),
-        (["v5e-128", "v5e-256", "v5e-1024"], {}, (1, 8, 1)),  # 21 GiB of weights need two hosts' chips of 16.
+        (["v5e-64", "v5e-128"], {}, (1, 8, 1)),  # Two hosts, since 21 GiB of weights must fit beside training.
         (["16xH100", "256xH100"], {}, (8, 1, 1)),
         (["64xH100", "256xH100"], {"tensor": 16}, (1, 1, 16)),
         (["8xL4"], {}, (1, 8, 1)),
@@ -68,6 +69,25 @@ def test_teams_of_whole_hosts_take_each_of_256_devices_once(monkeypatch, size):
         assert (host in team.hosts, len(team.hosts), team.count) == (True, size // 4, 256 // size)
         assert found.setdefault(team.number, team.layout.mesh) == team.layout.mesh
     assert sorted(number for own in found.values() for number in own) == list(range(256))
+
+
+def test_a_plan_of_an_evaluation_counts_the_tokens_that_are_scored(tiny, tiny_folder, run):
+    rows = {"tasks": "super_glue/copa", "data_dir": SAMPLE}
+    plan, scored = t0x.plan(model=tiny_folder, topology="v4-32", **rows), t0x.evaluate(tiny, **rows).predictions
+    flops = sum(tiny.network().forward_flops(len(tiny.vocabulary.encode(p.input)), sum(p.tokens)) for p in scored)
+    assert plan.work.scoring_flops == pytest.approx(flops)
+    assert (plan.memory.team, plan.memory.teams, plan.fits) == ({"data": 4, "fsdp": 1, "tensor": 1}, 4, True)
+    flags = f"--gin.CHECKPOINT_PATH='{tiny_folder}'", "--tasks=super_glue/copa", "--data_dir", SAMPLE
+    assert run("plan", *flags, "--topology=v4-32")[:2] == (0, f"{plan}\n")
+
+
+def test_a_run_does_not_fit_if_its_evaluation_does_not():
+    rows = {"data_dir": SAMPLE, "mixture_or_task_name": "sciq", "final_eval_tasks": "super_glue/copa"}
+    plan = t0x.plan("experiments/t0_3b.gin", topology="16xH100", **rows)
+    assert (plan.fits, plan.evaluation_memory.teams) == (True, 2)
+    assert plan.evaluation_memory.weights == pytest.approx(2 * 2.85e9, rel=0.05)
+    assert "the final evaluation has" in str(plan)
+    assert not dataclasses.replace(plan, evaluation_memory=plan.evaluation_memory._replace(activations=2**36)).fits
 
 
 def test_a_slice_of_a_hugging_face_tensor_is_read_without_the_rest(tmp_path):

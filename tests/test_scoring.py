@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from t0x import Scorer, T0xError
+from t0x.checking import slow_t5
 from t0x.models.families.t5 import T5
 from t0x.models.model import Model
 from t0x.models.weights import fresh_weights
 from t0x.scoring.planner import plan_batches
 from t0x.scoring.prefix_tree import build_trees
 from t0x.scoring.request import Request
-from tests import slow_t5
 from tests.support import TINY, random_tokens, tiny_model
 
 

@@ -10,10 +10,11 @@ import seqio
 import tensorflow as tf
 
 import t0x
+from t0x.checking import slow_t5
 from t0x.evaluation import inference
 from t0x.evaluation.seqio_examples import read_examples
 from t0x.settings import Settings
-from tests import slow_causal, slow_t5
+from tests import slow_causal
 from tests.support import ROOT, SAMPLE, read_lines
 
 OWN = {"mixture_or_task_module": __name__}

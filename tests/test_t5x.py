@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 import t0x
+from t0x.checking import slow_t5
 from t0x.config.statements import SHIPPED_FILES, read_binding, read_file
 from t0x.config.t5x import stock
 from t0x.config.t5x.bindings import Bindings
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
-from tests import slow_t5
 from tests import t5x_values as cases
 from tests.support import SAMPLE, TINY, read_lines, tiny_model, write_huggingface
 

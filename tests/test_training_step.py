@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 
+from t0x.checking import slow_t5
 from t0x.models.dropout import Dropout
 from t0x.models.families.t5 import T5
 from t0x.models.t5_layers import Streams
@@ -15,7 +16,6 @@ from t0x.ops.matmul import DTYPES, Precision, look_up, matmul
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
-from tests import slow_t5
 from tests.support import TINY, loss_of, random_tokens, split_batch, tiny_model
 
 SHALLOW = tiny_model(num_encoder_layers=1, num_decoder_layers=1)

@@ -16,7 +16,7 @@ import safetensors.numpy
 from flax import serialization, traverse_util
 
 from t0x import T0xError, load_model
-from tests import slow_t5
+from t0x.checking import slow_t5
 from tests.support import huggingface_tensors, tiny_model, write_huggingface
 
 

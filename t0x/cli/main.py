@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import t0x
-from t0x.cli import analysis, contamination, convert, infer, prompts, report, runs
+from t0x.cli import analysis, check, contamination, convert, infer, prompts, report, runs
 from t0x.cli.flags import Parser
 from t0x.errors import T0xError, unknown_name
 from t0x.runtime.allocator import keep_freed_memory
@@ -32,6 +32,7 @@ def parse(given: Sequence[str]) -> argparse.Namespace:
     analysis.add_calibration(commands)
     runs.add_train(commands)
     runs.add_plan(commands)
+    check.add_check(commands)
     report.add_report(commands)
     contamination.add_contamination(commands)
     prompts.add_prompts(commands)

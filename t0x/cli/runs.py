@@ -115,6 +115,11 @@ def add_gin_command(commands: Any, name: str, summary: str) -> argparse.Argument
 
 def add_eval(commands: Any) -> None:
     parser = add_gin_command(commands, "eval", "Evaluate a model on prompted tasks, and print a table of metrics.")
+    _add_eval_flags(parser)
+    parser.set_defaults(run=on_every_host(_evaluate))
+
+
+def _add_eval_flags(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
     parser.add_argument("--tasks", action=CommaSeparated, help="datasets, tasks or mixtures, comma-separated")
     parser.add_argument("--output_dir", help="where to write results.json and predictions.jsonl")
@@ -135,7 +140,6 @@ def add_eval(commands: Any) -> None:
     add_decoding_flags(parser)
     add_own_flags(parser)
     add_host_flags(parser)
-    parser.set_defaults(run=on_every_host(_evaluate))
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
@@ -193,19 +197,22 @@ def add_train(commands: Any) -> None:
     summary = "Train on a prompted mixture, or continue the run in MODEL_DIR. Try --gin_file=experiments/t0_small.gin."
     parser = add_gin_command(commands, "train", summary)
     add_host_flags(parser)
-    parser.set_defaults(run=on_every_host(lambda flags: t0x.finetune(*flags.gin_file, **_gin_options(flags))))
+    parser.set_defaults(run=on_every_host(lambda flags: t0x.finetune(*flags.gin_file, **gin_options(flags))))
 
 
 def add_plan(commands: Any) -> None:
-    parser = add_gin_command(commands, "plan", "Show what a training run would train on, and whether it fits.")
-    add_host_flags(parser)
+    summary = "Show what a training run would train on and whether it fits; or with a --model, the same of evaluation."
+    parser = add_gin_command(commands, "plan", summary)
     parser.add_argument("--topology", help="the hardware, such as v4-128, v5e-256, 8xH100 or L4")
-    parser.set_defaults(
-        run=lambda flags: print(t0x.plan(*flags.gin_file, topology=flags.topology, **_gin_options(flags)))
-    )
+    _add_eval_flags(parser)
+    parser.set_defaults(run=_plan)
 
 
-def _gin_options(flags: argparse.Namespace) -> dict[str, Any]:
+def _plan(flags: argparse.Namespace) -> None:
+    print(t0x.plan(*flags.gin_file, topology=flags.topology, **gin_options(flags), **given_settings(flags)))
+
+
+def gin_options(flags: argparse.Namespace) -> dict[str, Any]:
     return {"gin_bindings": flags.gin_bindings, "gin_search_paths": flags.gin_search_paths}
 
 

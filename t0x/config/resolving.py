@@ -50,6 +50,16 @@ def resolve_with_config(
     return settings, str(configuration)
 
 
+def binds(macro: str, files: Sequence[str], bindings: Sequence[str], search_paths: Sequence[str]) -> bool:
+    return any(isinstance(one, Binding) and one.key == macro for one in _statements(files, bindings, search_paths))
+
+
+def _statements(files: Sequence[str], bindings: Sequence[str], search_paths: Sequence[str]) -> list[Binding | Import]:
+    folders = [Path(), *map(Path, _listed(search_paths)), SHIPPED_FILES]
+    statements = [statement for file in files for statement in read_file(str(file), folders)]
+    return statements + [statement for binding in _listed(bindings) for statement in read_binding(binding, folders)]
+
+
 def _resolve(
     kind: type[S],
     files: Sequence[str],
@@ -59,9 +69,7 @@ def _resolve(
     devices: int | None = None,
 ) -> tuple[S, Configuration]:
     fields = {kind.macro(name): name for name in kind.model_fields}
-    folders = [Path(), *map(Path, _listed(search_paths)), SHIPPED_FILES]
-    statements = [statement for file in files for statement in read_file(str(file), folders)]
-    statements += [statement for binding in _listed(bindings) for statement in read_binding(binding, folders)]
+    statements = _statements(files, bindings, search_paths)
     translation = None
     if any(isinstance(one, Import) and one.module.partition(".")[0] == "t5x" for one in statements):
         from t0x.config.t5x.translation import Translation

@@ -36,6 +36,7 @@ class RowSample(NamedTuple):
     tokens: float
     flops: float
     notes: list[str]  # On what the examples lose.
+    model: Model  # With the vocabulary and conventions that it learns.
 
 
 def shares(settings: TrainSettings, source: Source) -> tuple[list[Share], dict[str, str]]:
@@ -90,4 +91,4 @@ def sample_rows(settings: TrainSettings, source: Source, model: Model) -> RowSam
     packer = Packer(feed.streams(model, with_choices)[0], row_shape(model, settings), pack=settings.pack)
     examples = [example for _ in range(SAMPLED_ROWS) for example in packer.next_row()]
     tokens, flops = sum(example.token_count for example in examples), training_flops(model.network(), examples)
-    return RowSample(len(examples) / SAMPLED_ROWS, tokens / SAMPLED_ROWS, flops / SAMPLED_ROWS, notes)
+    return RowSample(len(examples) / SAMPLED_ROWS, tokens / SAMPLED_ROWS, flops / SAMPLED_ROWS, notes, model)

@@ -19,7 +19,6 @@ import optax
 from t0x.errors import T0xError
 from t0x.models.model import Model
 from t0x.models.weights import by_path, joined, weight_shardings
-from t0x.ops.matmul import cast_kernels
 from t0x.runtime.hardware import Chip
 from t0x.runtime.mesh import make_layout
 from t0x.runtime.programs import compiled
@@ -40,7 +39,6 @@ class Memory(NamedTuple):
     gradients: int
     optimizer: int
     peak: int
-    to_evaluate: int  # The weights as `t0x eval` holds them.
     largest_unsplit: tuple[str, int]  # The largest weight that every device has whole.
     compile_seconds: float
 
@@ -101,7 +99,6 @@ def _compile(model: Model, settings: TrainSettings, chip: Chip) -> Memory:
         gradients=_bytes(total),
         optimizer=_bytes(state.optimizer),
         peak=peak,
-        to_evaluate=_bytes(weights_from(lambda tree: cast_kernels(tree, compute.dtype), all_weights)),
         largest_unsplit=max(whole, key=lambda weight: weight[1]),
         compile_seconds=time.perf_counter() - started,
     )

@@ -1,5 +1,6 @@
 """The report of `t0x plan`."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,23 +9,35 @@ from typing import Any
 from tabulate import tabulate
 
 from t0x.errors import T0xError
+from t0x.evaluation.evaluation import SuiteEvaluation, names_seqio_tasks
 from t0x.evaluation.seqio_names import is_seqio
 from t0x.models.model import Model
 from t0x.models.weights import count_weights
 from t0x.planning.data import SAMPLED_ROWS, RowSample, Share, evaluation_tasks, leaks, sample_rows, shares
+from t0x.planning.evaluation import (
+    NAME_THE_HARDWARE,
+    UNCOUNTED,
+    EvaluationMemory,
+    Work,
+    count_work,
+    evaluation_memory,
+    planned_dtype,
+)
 from t0x.planning.memory import Memory, measure_memory
 from t0x.runtime.hardware import find_topology
 from t0x.runtime.paths import is_remote
-from t0x.tasks.splits import open_tasks
+from t0x.tasks.splits import MissingDataError, Source, open_tasks
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.feed import training_source
 from t0x.training.pipeline.flops import training_flops
 from t0x.training.settings import TrainSettings
 from t0x.training.start import initial_model, last_step
 from t0x.training.trainable import split_trainable
+from t0x.training.validation import evaluations, open_in_training
 
 _GIB = 2**30
 _TYPICAL_UTILIZATION = 0.35  # Published T5 runs reach 25 to 37%.
+_EVALUATIONS = {"periodic": "each periodic evaluation", "final": "the final evaluation"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,12 +52,24 @@ class Plan:
     row: RowSample | None  # None with no data at hand.
     topology: str | None
     memory: Memory | None
+    evaluation_work: dict[str, Work]  # Under `periodic` and `final`, where the run has them and their data is at hand.
+    evaluation_memory: EvaluationMemory | None
 
     @property
     def fits(self) -> bool | None:
         if not (self.topology and self.memory):
             return None
-        return self.memory.peak <= find_topology(self.topology)[0].usable_bytes
+        return max(self.memory.peak, *self.evaluation_peaks.values(), 0) <= find_topology(self.topology)[0].usable_bytes
+
+    @property
+    def evaluation_peaks(self) -> dict[str, int]:
+        """In bytes on one device. Training's state stays there during a periodic one, and is gone by the final one."""
+        if not (self.memory and (own := self.evaluation_memory)):
+            return {}
+        is_cast = own.is_copied or planned_dtype(self.settings, find_topology(self.topology or "")[0]) != "float32"
+        held = self.memory.weights + self.memory.optimizer + own.weights * is_cast
+        peaks = {"periodic": held + own.activations} if self.settings.eval_period else {}
+        return peaks | ({"final": own.peak} if self.settings.final_eval_tasks else {})
 
     @property
     def flops_per_step(self) -> float:
@@ -55,7 +80,13 @@ class Plan:
         return per_row * self.settings.batch_size
 
     def __repr__(self) -> str:
-        parts = (self._about_run(), self._about_data(), self._about_faults(), self._about_hardware())
+        parts = (
+            self._about_run(),
+            self._about_data(),
+            self._about_faults(),
+            self._about_hardware(),
+            self._about_evaluation(),
+        )
         return "\n\n".join(filter(None, map("\n".join, parts)))
 
     def _about_run(self) -> Iterator[str]:
@@ -106,7 +137,7 @@ class Plan:
 
     def _about_hardware(self) -> Iterator[str]:
         if not (self.topology and (memory := self.memory)):
-            yield "For memory and time, name the hardware: --topology v4-128, v5e-256 or 8xH100, for example."
+            yield NAME_THE_HARDWARE
             return
         chip, count = find_topology(self.topology)
         yield f"{self.topology}: {count} x {chip.gigabytes} GiB."
@@ -117,7 +148,7 @@ class Plan:
             ["optimizer", memory.optimizer, "exact"],
             ["activations and scratch", memory.peak - memory.weights - memory.gradients - memory.optimizer, "estimate"],
             ["peak", memory.peak, "estimate"],
-            ["(weights, to evaluate)", memory.to_evaluate, "exact"],
+            *([f"peak of {_EVALUATIONS[kind]}", peak, "estimate"] for kind, peak in self.evaluation_peaks.items()),
         ]
         yield tabulate(
             [[name, size / _GIB, kind] for name, size, kind in sizes], ["per chip", "GiB", ""], floatfmt=".2f"
@@ -143,6 +174,14 @@ class Plan:
             f"{seconds * self.steps / 3600:.1f} hours (an estimate)."
         )
 
+    def _about_evaluation(self) -> Iterator[str]:
+        if self.evaluation_memory and self.evaluation_peaks:
+            yield self.evaluation_memory.describe()
+        for kind, work in self.evaluation_work.items():
+            yield f"With the data at hand, {_EVALUATIONS[kind]} has {work.describe(self.topology)}."
+        if any(own and names_seqio_tasks(own) for own in evaluations(self.settings)):
+            yield UNCOUNTED
+
 
 def make_plan(settings: TrainSettings, topology: str | None = None) -> Plan:
     hardware = find_topology(topology) if topology else None
@@ -155,7 +194,7 @@ def make_plan(settings: TrainSettings, topology: str | None = None) -> Plan:
     memory = None
     if hardware:
         chip, count = hardware
-        dtype = settings.dtype or ("bfloat16" if chip.has_bfloat16 else "float32")
+        dtype = planned_dtype(settings, chip)
         portable = settings.model_copy(update={"dtype": dtype, "data": None, "own_datasets": {}, "loggers": None})
         memory = measure_memory(model, portable, chip, count)
     notes = [f"Evaluation goes on without {name}: {cause}" for name, cause in opened.on_request.items()]
@@ -172,7 +211,20 @@ def make_plan(settings: TrainSettings, topology: str | None = None) -> Plan:
         row,
         topology,
         memory,
+        _evaluation_work(settings, source, row.model if row else model),
+        evaluation_memory(model, settings, topology) if topology else None,
     )
+
+
+def _evaluation_work(settings: TrainSettings, source: Source, model: Model) -> dict[str, Work]:
+    found = {}
+    for kind, own in zip(_EVALUATIONS, evaluations(settings), strict=True):
+        if own and not names_seqio_tasks(own):
+            with contextlib.suppress(MissingDataError):  # The plan has said what is missing.
+                opened = open_in_training(own.changed(skip_missing=True), source, model.conventions.direction)
+                assert isinstance(opened, SuiteEvaluation)
+                found[kind] = count_work(opened.suite, model)
+    return found
 
 
 def _outline(settings: TrainSettings) -> Model:

@@ -1,12 +1,17 @@
-"""T5 the slow, obvious way: one pair at a time, in NumPy and float64, sharing no code with t0x."""
+"""T5 the slow, obvious way: one pair at a time, in NumPy and float64, sharing no code with the network."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
+from t0x.models.model import Model
+from t0x.models.module import Params
 
-def bucket(offset, both_ways):
+
+def bucket(offset: int, both_ways: bool) -> int:
     """For 32 buckets and a maximum distance of 128. `offset` is the key's position minus the query's."""
     count = 16 if both_ways else 32
     distance = abs(offset) if both_ways else max(-offset, 0)
@@ -16,14 +21,14 @@ def bucket(offset, both_ways):
     return distance + (16 if both_ways and offset > 0 else 0)
 
 
-def log_probabilities(model, inputs, targets):
+def log_probabilities(model: Model, inputs: Sequence[int], targets: Sequence[int]) -> Any:
     """One row of the whole vocabulary for each target token."""
     params, config = jax.tree.map(lambda weight: np.asarray(weight, np.float64), model.params), model.config
 
-    def norm(x, weights):
+    def norm(x: np.ndarray, weights: Params) -> Any:
         return x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-6) * weights["scale"]
 
-    def attend(x, memory, weights, bias):
+    def attend(x: np.ndarray, memory: np.ndarray, weights: Params, bias: np.ndarray) -> Any:
         query, key, value = (
             x @ weights["query"]["kernel"],
             memory @ weights["key"]["kernel"],
@@ -35,7 +40,7 @@ def log_probabilities(model, inputs, targets):
             heads.append(scores / scores.sum(1, keepdims=True) @ value[:, own])
         return np.hstack(heads) @ weights["out"]["kernel"]
 
-    def mlp(x, layer):
+    def mlp(x: np.ndarray, layer: Params) -> Any:
         x, weights = norm(x, layer["pre_mlp_layer_norm"]), layer["mlp"]
         if "wi" in weights:
             return np.maximum(x @ weights["wi"]["kernel"], 0) @ weights["wo"]["kernel"]
@@ -43,9 +48,10 @@ def log_probabilities(model, inputs, targets):
         gate = gate * (1 + np.tanh(math.sqrt(2 / math.pi) * (gate + 0.044715 * gate**3))) / 2
         return gate * (x @ weights["wi_1"]["kernel"]) @ weights["wo"]["kernel"]
 
-    def position_bias(stack, length, both_ways):
-        buckets = [[bucket(key - query, both_ways) for key in range(length)] for query in range(length)]
-        return stack["relpos_bias"]["rel_embedding"][:, buckets]
+    def position_bias(stack: Params, length: int, both_ways: bool) -> Any:
+        by_offset = np.array([bucket(offset, both_ways) for offset in range(-length, length)])
+        keys = np.arange(length)
+        return stack["relpos_bias"]["rel_embedding"][:, by_offset[length + keys - keys[:, None]]]
 
     embedding, encoder, decoder = params["token_embedder"]["embedding"], params["encoder"], params["decoder"]
     x, bias = embedding[list(inputs)], position_bias(encoder, len(inputs), True)
@@ -73,5 +79,5 @@ def log_probabilities(model, inputs, targets):
     return logits - np.log(np.exp(logits).sum(1, keepdims=True))
 
 
-def log_likelihood(model, inputs, targets):
+def log_likelihood(model: Model, inputs: Sequence[int], targets: Sequence[int]) -> Any:
     return log_probabilities(model, inputs, targets)[np.arange(len(targets)), targets].sum()

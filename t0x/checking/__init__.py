@@ -1,0 +1,1 @@
+"""The check of new hardware: results against slow references, and the time of a step."""
