@@ -70,7 +70,8 @@ def lm_eval(texts, data_dir):
     """The scan alone, of texts that are already in memory."""
     from t0x.contamination.fields import examples_of
     from t0x.tasks.mixtures import find_tasks
-    from t0x.tasks.splits import Source, require_tasks
+    from t0x.tasks.source import Source
+    from t0x.tasks.splits import require_tasks
 
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         from lm_eval.decontamination import janitor as module

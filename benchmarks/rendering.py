@@ -9,7 +9,7 @@ import time
 from benchmarks.cases import CASES
 from benchmarks.training_workloads import link_training_data, training_settings
 from t0x.checkpoints.loading import read_model
-from t0x.tasks.splits import Source
+from t0x.tasks.source import Source
 from t0x.training.pipeline.feed import open_feed
 
 PEER_SHARE = 10

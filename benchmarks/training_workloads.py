@@ -7,7 +7,7 @@ from benchmarks.cases import Work
 from t0x.checkpoints.loading import read_model
 from t0x.config.resolving import resolve
 from t0x.tasks.catalog import Role, datasets_with
-from t0x.tasks.splits import Source
+from t0x.tasks.source import Source
 from t0x.training.pipeline.feed import open_feed
 from t0x.training.pipeline.flops import training_flops
 from t0x.training.pipeline.packing import Packer, RowShape

@@ -15,7 +15,8 @@ from t0x.prompts.template import Prompt
 from t0x.tasks.conversations import Conversation
 from t0x.tasks.questions import Invalid, Question, ask
 from t0x.tasks.row_formats import for_training
-from t0x.tasks.splits import Source, TaskRows, require_tasks
+from t0x.tasks.source import Source, TaskRows
+from t0x.tasks.splits import require_tasks
 from t0x.tasks.task import Task, as_text
 from t0x.tokens.encoding import Encoding
 from t0x.training.pipeline.checking import check_examples

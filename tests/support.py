@@ -101,6 +101,7 @@ def write_huggingface(model, folder, tensors=None, **settings):
 
 
 TINY_RUN = {"data_dir": SAMPLE, "task_feature_lengths": {"inputs": 128, "targets": 32}, "batch_size": 2}
+OWN_RUN = TINY_RUN | {"data_dir": None}  # On the user's own rows alone, for which a data folder is refused.
 PYTORCH_VALUES = json.loads((ROOT / "tests/pytorch_values/values.json").read_text())
 
 

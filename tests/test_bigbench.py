@@ -4,7 +4,8 @@ import pytest
 
 import t0x
 from t0x.tasks.mixtures import find_tasks
-from t0x.tasks.splits import Source, open_tasks
+from t0x.tasks.source import Source
+from t0x.tasks.splits import open_tasks
 
 METAL = {"input": "Which is a metal?", "target_scores": {"tin": 1, "oak": 0, "wax": 0}}
 WARM = {"input": "Which is warm?", "target_scores": {"sun": 1, "tea": 0.5}}

@@ -67,7 +67,9 @@ def test_lm_adaptation_trains_on_plain_text(tiny_run, tmp_path):
     (tmp_path / "corpus.txt").write_text(
         "\n".join(row["text"] for row in read_lines(SAMPLE / "rotten_tomatoes/train.jsonl"))
     )
-    tiny_run("lm_adaptation", corpus=tmp_path / "corpus.txt", train_steps_relative=10, learning_rate=0.03)
+    tiny_run(
+        "lm_adaptation", corpus=tmp_path / "corpus.txt", data_dir=None, train_steps_relative=10, learning_rate=0.03
+    )
     losses = [line["loss"] for line in read_lines(tmp_path / "run/metrics.jsonl")]
     assert losses[-1] < losses[0] - 0.5
 

@@ -9,7 +9,7 @@ import t0x
 from t0x.planning.data import shares
 from t0x.training.pipeline.feed import open_feed, training_source
 from t0x.training.settings import TrainSettings
-from tests.support import SAMPLE, TINY_RUN, write_rows
+from tests.support import OWN_RUN, SAMPLE, TINY_RUN, write_rows
 
 TEMPLATE = {"jinja": "Review: {{ text }} Good? ||| {{ answer_choices[label] }}", "answer_choices": "bad ||| good"}
 WRITING = {"jinja": "{{ text }} ||| {{ answer }}"}
@@ -21,7 +21,8 @@ TWO = {
 
 
 def settings_of(**macros):
-    return TrainSettings.checked({**TINY_RUN, "model_dir": "unused", "train_steps": 1, **macros})
+    run = OWN_RUN if macros.keys() & {"data", "own_datasets", "corpus"} else TINY_RUN
+    return TrainSettings.checked({**run, "model_dir": "unused", "train_steps": 1, **macros})
 
 
 def feed_of(**macros):
@@ -148,7 +149,12 @@ def test_training_meets_only_the_sample(tiny_t5):
         (TWO | {"mixing_rate": lambda task, rows: -1}, "gave -1 for large"),
         (TWO | {"mixing_rate": lambda task, rows: 0}, "gives 0"),
         (OWN | {"download_missing": True}, "for the catalog's datasets"),
-        (OWN | {"data_dir": None, "data_source": "tfds"}, "for the catalog's datasets"),
+        (OWN | {"data_source": "tfds"}, "for the catalog's datasets"),
+        (OWN | {"data_dir": SAMPLE}, "DATA_DIR in gin. is for the catalog's datasets"),
+        (OWN | {"data_dir": SAMPLE, "mixture_or_task_name": "data_template_1"}, "for the catalog's datasets"),
+        ({"corpus": "a.txt", "data_dir": SAMPLE}, "DATA_DIR is for tasks"),
+        ({"mixture_or_task_name": "sciq,imdb", "held_out_family": "nli"}, "no task of that family.*sentiment"),
+        (OWN | {"held_out_family": "nli"}, "no task of that family"),
         ({"mixture_or_task_name": "sciq", "labels": "text"}, "LABELS"),
         ({"mixture_or_task_name": "sciq", "data_dir": None, "download_missing": True}, "needs a data folder"),
         ({"corpus": "a.txt", "train_sample": 5}, "TRAIN_SAMPLE is for tasks"),
@@ -163,9 +169,14 @@ def test_a_setting_that_could_do_nothing_is_refused(macros, cause):
         feed_of(**macros)
 
 
+def test_a_data_folder_may_serve_the_evaluation_alone():
+    for data in (OWN, {"corpus": "a.txt"}):
+        assert training_source(settings_of(**data, data_dir=SAMPLE, final_eval_tasks="sciq")).data_dir == SAMPLE
+
+
 def test_a_changed_validation_file_is_another_run(tiny_folder, tmp_path):
     data = {split: write_rows(tmp_path, "mine", split, ROWS[:4]) for split in ("train", "validation")}
-    macros = TINY_RUN | {"initial_checkpoint_path": tiny_folder, "data": data, "templates": TEMPLATE}
+    macros = OWN_RUN | {"initial_checkpoint_path": tiny_folder, "data": data, "templates": TEMPLATE}
     t0x.finetune(model_dir=tmp_path / "run", train_steps=1, **macros)
     write_rows(tmp_path, "mine", "validation", ROWS[4:8])
     with pytest.raises(t0x.T0xError, match="the rows of train validation differ"):

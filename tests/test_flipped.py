@@ -19,7 +19,8 @@ from t0x.prompts.variations import swap_labels
 from t0x.settings import FeatureLengths
 from t0x.sources.rows import Rows
 from t0x.tasks.mixtures import catalog_tasks, find_tasks, mixture_tasks, training_rate
-from t0x.tasks.splits import Source, TaskRows, require_tasks
+from t0x.tasks.source import Source, TaskRows
+from t0x.tasks.splits import require_tasks
 from t0x.tasks.task import Task, as_text
 from t0x.tokens.encoding import T5Encoding
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file

@@ -12,6 +12,7 @@ import pytest
 
 import t0x
 from t0x import T0xError
+from t0x.editor.server import make_app
 from t0x.editor.workspace import Workspace
 from t0x.evaluation.settings import EvalSettings
 from t0x.sources.hub import P3, read_hub, stored_path
@@ -21,7 +22,8 @@ from t0x.tasks.catalog import CATALOG
 from t0x.tasks.mixtures import find_tasks
 from t0x.tasks.questions import ask
 from t0x.tasks.references import answer_list
-from t0x.tasks.splits import Source, open_tasks, require_tasks
+from t0x.tasks.source import Source
+from t0x.tasks.splits import open_tasks, require_tasks
 from tests import made_up_hub
 from tests.support import SAMPLE, TINY_RUN, read_lines
 
@@ -237,24 +239,29 @@ def test_only_what_the_folder_lacks_is_downloaded_and_only_if_asked(published):
     assert list(opened.missing) == ["story_cloze/2016 validation"]
 
 
-def test_the_editor_goes_on_during_a_slow_download_and_after_a_failed_one(published, waits, tmp_path):
-    workspace = Workspace(EvalSettings.checked({"model": ""}), tmp_path)
+def test_the_editor_goes_on_through_a_slow_a_limited_and_a_failed_download(published, waits, tmp_path):
+    app = make_app(Workspace(EvalSettings.checked({"model": ""}), tmp_path), "token")
+
+    def open_split(name):
+        place = {"dataset": name, "split": "validation"}
+        return app.test_client().post("/open", json=place, headers={"X-Token": "token"})
+
     has_begun, may_end = threading.Event(), threading.Event()
     published.interfere = lambda request: "dream" in request.route and (has_begun.set() or not may_end.wait(120))
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        slow = pool.submit(workspace.rows, "dream", "validation")
+        slow = pool.submit(open_split, "dream")
         try:
             assert has_begun.wait(60)
-            assert pool.submit(workspace.rows, "quoref", "validation").result(60).count == 1
+            assert pool.submit(open_split, "quoref").result(60).json["count"] == 1
             assert not slow.done()
         finally:
             may_end.set()
-    assert everything(slow.result()) == made_up_hub.ROWS["dream"]
+    assert slow.result().json["count"] == 1
     published.interfere = break_off
-    with pytest.raises(DownloadError):
-        workspace.rows("wiqa", "validation")
-    published.interfere = None
-    assert workspace.rows("wiqa", "validation").count == 1
+    assert "wiqa did not load from the Hub" in open_split("wiqa").text
+    waits.clear()
+    published.interfere = lambda request: not waits and request.send(429, Retry_After=7)
+    assert (open_split("wiqa").json["count"], waits) == (1, [7])
 
 
 def publish_p3(hub, names, split="validation"):

@@ -18,7 +18,8 @@ from t0x.scoring.request import Score
 from t0x.tasks.catalog import CATALOG
 from t0x.tasks.dataset_tasks import format_tasks_of, ranked_tasks_of
 from t0x.tasks.questions import Question, ask
-from t0x.tasks.splits import Source, require_tasks
+from t0x.tasks.source import Source
+from t0x.tasks.splits import require_tasks
 from tests.support import SAMPLE, write_rows
 
 MMLU = "mmlu/anatomy"

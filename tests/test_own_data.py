@@ -9,7 +9,7 @@ import pytest
 
 import t0x
 from t0x.sources.files import read_file
-from tests.support import SAMPLE, TINY_RUN, read_lines
+from tests.support import OWN_RUN, SAMPLE, TINY_RUN, read_lines
 
 ROWS = [
     {"text": "A fine, warm film", "label": 1},
@@ -83,7 +83,9 @@ def test_rows_in_memory_and_in_parquet(scorer, tmp_path):
 
 def test_a_hub_dataset_is_read_through_datasets(scorer, hub):
     hub.push_tables("someone/reviews", {"long": {"validation": ROWS * 2}, "short": {"validation": ROWS}})
-    assert asked(scorer, "someone/reviews:short", data_dir=SAMPLE) == EXPECTED
+    assert asked(scorer, "someone/reviews:short") == EXPECTED
+    with pytest.raises(t0x.T0xError, match=r"--data_dir .* is for the catalog's datasets"):
+        asked(scorer, "someone/reviews:short", data_dir=SAMPLE)
 
 
 def test_unquoted_tsv_keeps_its_quotes(scorer, tmp_path):
@@ -289,7 +291,7 @@ def test_a_mixture_of_own_and_p3_tasks_has_its_shares(tiny_folder, tmp_path):
     ],
 )
 def test_training_refuses_bad_or_unused_data(tiny_folder, tmp_path, changes, cause):
-    macros = TINY_RUN | {"initial_checkpoint_path": tiny_folder, "train_steps": 1, "data": ROWS, "templates": TEMPLATE}
+    macros = OWN_RUN | {"initial_checkpoint_path": tiny_folder, "train_steps": 1, "data": ROWS, "templates": TEMPLATE}
     with pytest.raises(t0x.T0xError, match=cause):
         t0x.finetune(model_dir=tmp_path / "run", **macros | changes)
     assert not (tmp_path / "run").exists()

@@ -328,7 +328,7 @@ def test_a_shipped_architecture_gives_way_to_another_checkpoint_and_a_users_does
 def test_an_edit_to_any_row_in_memory_is_noticed(train, tiny_folder, tmp_path, kind):
     def own(answer):
         rows = [{"q": f"Item {number}", "a": answer if number == 1 else "good"} for number in range(1000)]
-        return {"data": kind(rows), "templates": "{{ q }} ||| {{ a }}"}
+        return {"data": kind(rows), "templates": "{{ q }} ||| {{ a }}", "data_dir": None}
 
     t0x.evaluate(tiny_folder, limit=2, output_dir=tmp_path / "results", **own("good"))
     with pytest.raises(t0x.T0xError, match="overwrite"):

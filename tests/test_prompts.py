@@ -11,7 +11,7 @@ from t0x.prompts.template import Prompt, RenderError, Template
 from t0x.prompts.yaml_file import parse_templates
 from t0x.sources.trec import with_template_labels
 from t0x.tasks.catalog import find_dataset
-from t0x.tasks.splits import Source
+from t0x.tasks.source import Source
 from tests.support import SAMPLE, read_lines
 
 

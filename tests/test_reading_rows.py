@@ -17,7 +17,8 @@ from t0x.sources.shards import read_files
 from t0x.tasks.mixtures import find_tasks
 from t0x.tasks.questions import Invalid, ask
 from t0x.tasks.shortening import cut
-from t0x.tasks.splits import Source, open_source, require_tasks
+from t0x.tasks.source import Source
+from t0x.tasks.splits import open_source, require_tasks
 from t0x.tokens.encoding import T5Encoding, shortened
 from tests.support import write_rows
 

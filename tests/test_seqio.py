@@ -12,7 +12,8 @@ from t0x.scoring.request import Request
 from t0x.settings import FeatureLengths, Settings
 from t0x.tasks.dataset_tasks import variants_of
 from t0x.tasks.mixtures import find_tasks
-from t0x.tasks.splits import Source, require_tasks
+from t0x.tasks.source import Source
+from t0x.tasks.splits import require_tasks
 from t0x.training.pipeline.mixing import visit
 from tests.support import SAMPLE, read_lines, write_huggingface, write_rows
 

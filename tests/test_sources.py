@@ -10,7 +10,8 @@ from t0x import T0xError
 from t0x.tasks.catalog import CATALOG
 from t0x.tasks.dataset_tasks import format_tasks_of, ranked_tasks_of, tasks_of
 from t0x.tasks.mixtures import find_tasks
-from t0x.tasks.splits import MissingDataError, Source, open_tasks, require_tasks
+from t0x.tasks.source import Source
+from t0x.tasks.splits import MissingDataError, open_tasks, require_tasks
 from tests.support import SAMPLE, write_rows
 
 RTE = CATALOG["super_glue/rte"]

@@ -20,7 +20,8 @@ from t0x.errors import T0xError
 from t0x.runtime.claims import claimed
 from t0x.runtime.files import whole_or_nothing
 from t0x.tasks.mixtures import find_tasks
-from t0x.tasks.splits import Source, require_tasks
+from t0x.tasks.source import Source
+from t0x.tasks.splits import require_tasks
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from t0x.errors import T0xError
 from t0x.prompts.template import Row, field_name
 from t0x.prompts.text import strings_in
-from t0x.tasks.splits import TaskRows
+from t0x.tasks.source import TaskRows
 
 _APART = ("premise", "hypothesis")
 

@@ -15,7 +15,7 @@ from t0x.sources.rows import Rows
 from t0x.tasks.catalog import Dataset
 from t0x.tasks.dataset_tasks import tasks_of
 from t0x.tasks.own import OwnDataset
-from t0x.tasks.splits import Source, TaskRows
+from t0x.tasks.source import Source, TaskRows
 from t0x.tasks.task import Direction
 
 SAMPLE = 100  # Few enough rows for the checks to follow the typing.

@@ -16,7 +16,7 @@ from t0x.sources.rows import Rows
 from t0x.tasks.catalog import CATALOG, find_dataset
 from t0x.tasks.dataset_tasks import bare_tasks_of, tasks_of
 from t0x.tasks.own import OwnDataset, own_dataset
-from t0x.tasks.splits import SPLIT_SUFFIXES, Source
+from t0x.tasks.source import SPLIT_SUFFIXES, Source
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from t0x.evaluation.queries import check_conventions, is_truncated, query_for
 from t0x.evaluation.settings import FOR_SAVING, FOR_SCORING, EvalSettings
 from t0x.evaluation.suite import SuiteTask, open_suite
 from t0x.tasks.questions import Invalid
-from t0x.tasks.splits import TaskRows
+from t0x.tasks.source import TaskRows
 from t0x.tasks.task import Direction
 from t0x.tokens.encoding import Encoding, stock_t5_encoding
 

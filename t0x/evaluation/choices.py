@@ -16,7 +16,7 @@ from t0x.evaluation.suite import Suite, SuiteTask
 from t0x.prompts.template import Prompt, Row, Template
 from t0x.sources.rows import Rows
 from t0x.tasks.catalog import Dataset, Role
-from t0x.tasks.splits import TaskRows
+from t0x.tasks.source import TaskRows
 from t0x.tasks.task import Direction, Task
 from t0x.tokens.encoding import Pair
 

@@ -14,7 +14,7 @@ from t0x.evaluation.suite import Suite, open_suite
 from t0x.models.model import Model
 from t0x.scoring.scorer import Scorer
 from t0x.tasks.mixtures import split_names
-from t0x.tasks.splits import Source
+from t0x.tasks.source import Source
 from t0x.tasks.task import Direction
 
 

@@ -15,7 +15,7 @@ from t0x.evaluation.suite import Suite, SuiteTask
 from t0x.prompts import variations
 from t0x.prompts.template import Prompt, field_name
 from t0x.tasks.questions import Invalid, Question, ask
-from t0x.tasks.splits import TaskRows
+from t0x.tasks.source import TaskRows
 from t0x.tasks.task import Task
 from t0x.tokens.encoding import Encoding, shortened
 

@@ -7,7 +7,7 @@ from t0x.evaluation.settings import EvalSettings
 from t0x.prompts.template import Prompt
 from t0x.tasks.questions import Invalid, Question, ask
 from t0x.tasks.shuffling import permute
-from t0x.tasks.splits import TaskRows
+from t0x.tasks.source import TaskRows
 
 _MOST_COPIES = 1000  # Or a split of one repeated row would be searched from end to end for every question.
 

@@ -14,7 +14,8 @@ from t0x.evaluation.selection import select_tasks, with_default_method
 from t0x.evaluation.settings import EvalSettings
 from t0x.tasks.mixtures import split_names, unnamed
 from t0x.tasks.shuffling import permute
-from t0x.tasks.splits import Source, TaskRows, open_source, require_tasks
+from t0x.tasks.source import Source, TaskRows
+from t0x.tasks.splits import open_source, require_tasks
 from t0x.tasks.task import Direction, Task
 
 

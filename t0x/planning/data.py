@@ -9,7 +9,8 @@ from t0x.models.model import Model
 from t0x.tasks.catalog import Dataset, Role
 from t0x.tasks.mixtures import split_names
 from t0x.tasks.rates import Entry
-from t0x.tasks.splits import Source, open_tasks
+from t0x.tasks.source import Source
+from t0x.tasks.splits import open_tasks
 from t0x.tasks.task import Task
 from t0x.training.pipeline.feed import open_feed
 from t0x.training.pipeline.flops import training_flops

@@ -26,7 +26,8 @@ from t0x.planning.evaluation import (
 from t0x.planning.memory import Memory, measure_memory
 from t0x.runtime.hardware import find_topology
 from t0x.runtime.paths import is_remote
-from t0x.tasks.splits import MissingDataError, Source, open_tasks
+from t0x.tasks.source import Source
+from t0x.tasks.splits import MissingDataError, open_tasks
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.feed import training_source
 from t0x.training.pipeline.flops import training_flops

@@ -8,7 +8,7 @@ from t0x.errors import T0xError
 from t0x.prompts.template import Prompt, RenderError
 from t0x.tasks.labels import HiddenLabelError
 from t0x.tasks.references import with_all_answers
-from t0x.tasks.splits import TaskRows
+from t0x.tasks.source import TaskRows
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ _FREE_TO_CHANGE = {
     "best_metric", "best_mode", "seqio_cache_dirs", "seqio_seed", "tfds_data_dir", "validation_settings",
     "relative_to_resumed", "checkpoint_steps", "eval_before_training",
     "data", "templates", "own_datasets", "corpus", "base_model", "mixing_rate",  # Their contents are compared.
+    "held_out_family",  # The tasks that remain are compared.
     "input_eos", "chat_template",  # They are compared with the run's conventions.
 }  # fmt: skip
 # What a run writes besides its description.

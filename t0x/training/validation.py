@@ -24,7 +24,7 @@ from t0x.runtime import hosts
 from t0x.scoring.request import Request
 from t0x.scoring.scorer import Scorer
 from t0x.settings import Settings
-from t0x.tasks.splits import Source
+from t0x.tasks.source import Source
 from t0x.tasks.task import Direction
 from t0x.training import selection
 from t0x.training.pipeline.examples import Example

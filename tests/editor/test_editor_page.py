@@ -18,7 +18,7 @@ import t0x
 from t0x.editor.server import listen
 from t0x.editor.template_file import Opened
 from t0x.sources.rows import MissingDataError
-from t0x.tasks.splits import Source
+from t0x.tasks.source import Source
 from tests.editor.support import DRAFT, JINJA, MARKUP, TEXTS, edited
 from tests.support import ROOT, SAMPLE
 

@@ -7,7 +7,7 @@ from t0x.prompts.template import Prompt, RenderError
 from t0x.runtime.progress import shown
 from t0x.settings import FeatureLengths
 from t0x.tasks.conversations import Conversation
-from t0x.tasks.splits import TaskRows
+from t0x.tasks.source import TaskRows
 from t0x.tasks.task import Direction
 from t0x.tokens.encoding import Encoding
 from t0x.training.pipeline.mixing import blaming, fitted, visit

@@ -7,7 +7,8 @@ from t0x.evaluation.seqio_names import is_seqio
 from t0x.models.model import Model
 from t0x.runtime.quiet import start_tensorflow
 from t0x.tasks.mixtures import split_names, unnamed
-from t0x.tasks.splits import Source, open_source
+from t0x.tasks.source import Source
+from t0x.tasks.splits import FOR_THE_CATALOG, open_source
 from t0x.tasks.task import Direction
 from t0x.training.pipeline.corpus_feed import CorpusFeed
 from t0x.training.pipeline.examples import Example, ExampleStream
@@ -53,7 +54,7 @@ def training_source(settings: TrainSettings) -> Source:
                 f"and is not evaluated. {advice}"
             )
     if settings.corpus and not evaluated:
-        refuse(settings, "is for tasks, and with CORPUS none is named", "data_source", "download_missing")
+        refuse(settings, "is for tasks, and with CORPUS none is named", *FOR_THE_CATALOG)
     return source
 
 

@@ -16,7 +16,7 @@ from t0x.tasks.conversations import Conversation
 from t0x.tasks.mixtures import training_rate
 from t0x.tasks.questions import Invalid, Question, UnlabelledRowsError, ask
 from t0x.tasks.shuffling import hash_to_int, permute
-from t0x.tasks.splits import TaskRows
+from t0x.tasks.source import TaskRows
 from t0x.tasks.task import NO_LABEL
 from t0x.tokens.encoding import Encoding, Pair, shortened
 from t0x.training.pipeline.conversations import conversation_examples

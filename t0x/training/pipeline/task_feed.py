@@ -17,7 +17,8 @@ from t0x.tasks.own_task import OwnTask
 from t0x.tasks.rates import Entry, Mixing
 from t0x.tasks.row_formats import WrittenTask, for_training
 from t0x.tasks.shuffling import hash_to_int
-from t0x.tasks.splits import Source, TaskRows, open_tasks, require_tasks
+from t0x.tasks.source import Source, TaskRows
+from t0x.tasks.splits import open_tasks, require_tasks
 from t0x.tasks.task import Task
 from t0x.training.pipeline.checking import OWN_PROMPTS, check_examples, notes
 from t0x.training.pipeline.examples import Example, ExampleStream
@@ -40,9 +41,11 @@ def mixture_entries(settings: TrainSettings, source: Source) -> list[Entry]:
     if (family := settings.held_out_family) not in (None, *FAMILIES):
         raise unknown_name("task family", str(family), FAMILIES)
     entries = [
-        Entry([task for task in find_tasks(names, own=source.own) if task.dataset.family != family], share)
+        Entry(find_tasks(names, own=source.own), share)
         for names, share in (mixture.items() if isinstance(mixture, dict) else [(mixture, None)])
     ]
+    if family:
+        entries = _without_family(entries, family)
     if not settings.objective_used.needs_choices:
         entries = [Entry(list(map(for_training, tasks)), share) for tasks, share in entries]
     if not (tasks := [task for own, _ in entries for task in own]):
@@ -50,6 +53,16 @@ def mixture_entries(settings: TrainSettings, source: Source) -> list[Entry]:
     for task in (task for task, count in Counter(tasks).items() if count > 1):
         raise T0xError(f"{task.name} is in two entries of the mixture, so its share is unclear.")
     return entries
+
+
+def _without_family(entries: list[Entry], family: str) -> list[Entry]:
+    if family not in (families := {task.dataset.family for entry in entries for task in entry.tasks}):
+        others = ", ".join(name for name in FAMILIES if name in families) or "none"
+        raise T0xError(
+            f"HELD_OUT_FAMILY is {family!r}, and the mixture has no task of that family to take out. Set it to None, "
+            f"or to one of the mixture's families: {others}."
+        )
+    return [Entry([task for task in tasks if task.dataset.family != family], share) for tasks, share in entries]
 
 
 @dataclass
