@@ -13,6 +13,7 @@ _DECODING = (*_GENERATING, "lm-eval")
 _SUITE = {"tasks": "t0_eval_score_eval"}
 _ARC = {"tasks": "ai2_arc/ARC-Easy", "cloze": True}
 _GENERATE = {"method": "generate", "task_feature_lengths": {"targets": 32}}
+_BEAMS = {"tasks": "common_gen_Put_together", "limit": 200, "beams": 4} | _GENERATE
 _SUMMARISE = {"method": "generate", "task_feature_lengths": {"targets": 64}}
 _QUESTIONS = {"tasks": "web_questions_question_answer", "method": "generate", "task_feature_lengths": {"targets": 16}}
 
@@ -54,7 +55,9 @@ CASES = {
     "channel": Case(_ARC | {"limit": 50, "method": "channel"}),
     "mcp": Case(_ARC | {"limit": 300, "method": "mcp"}),
     "generate": Case({"tasks": "common_gen_Put_together", "limit": 200} | _GENERATE, _GENERATING),
-    "beams": Case({"tasks": "common_gen_Put_together", "limit": 200, "beams": 4} | _GENERATE, _GENERATING),
+    # CTranslate2 has only this rule of beam search. The next case has t0x's default, which goes on for longer.
+    "beams": Case(_BEAMS | {"beam_rule": "early_stopping"}, _GENERATING),
+    "default_beams": Case(_BEAMS, _GENERATING),
     "sampling": Case(
         {"tasks": "common_gen_Put_together", "limit": 200, "temperature": 0.8, "top_p": 0.9, "num_samples": 4}
         | _GENERATE,

@@ -1,4 +1,4 @@
-"""Times whole processes as users start them, with warm caches, and the preparation of data."""
+"""Times whole processes as users start them, and the preparation of data. Caches are warm unless it says so."""
 
 import argparse
 import csv
@@ -16,20 +16,22 @@ from pathlib import Path
 from tabulate import tabulate
 
 from benchmarks import process
-from benchmarks.cases import SMALL, Case
+from benchmarks.cases import CASES, Case
 
 T0X = [sys.executable, "-m", "t0x"]
 PEER = """
 import pickle, sys
 from benchmarks.contestants.pytorch import Tuned
-Tuned(sys.argv[1], "float32").score(*pickle.load(open(sys.argv[2], "rb")))
+getattr(Tuned(sys.argv[1], "float32"), sys.argv[2])(*pickle.load(open(sys.argv[3], "rb")))
 """
+# Runs the rest of its command line with an empty compile cache, which it makes in the folder that comes first.
+COLD = ["sh", "-c", 'JAX_COMPILATION_CACHE_DIR=$(mktemp -d -p "$0") exec "$@"']
 TEMPLATE = "jinja: '{{ text }} Good? ||| {{ answer_choices[label] }}'\nanswer_choices: No ||| Yes\n"
 RENDERED = 20_000
 
 
 def main():
-    groups = {group.__name__: group for group in (start_up, evaluation, large_files, training_data)}
+    groups = {group.__name__: group for group in (start_up, evaluation, inference, large_files, training_data)}
     parser = argparse.ArgumentParser("python -m benchmarks.commands", description=__doc__)
     parser.add_argument("--data_dir", required=True)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
@@ -66,30 +68,32 @@ def start_up(flags, folder):
 
 
 def evaluation(flags, folder):
-    """The peer is given its tokens ready-made."""
-    tasks, data = "super_glue/rte", flags.data_dir
     for limit in (1, 10):  # It has ten templates.
-        [work] = process.call("workloads.prepare", [Case({"tasks": tasks})], data, limit)
-        (folder / "requests").write_bytes(pickle.dumps(work.arguments))
-        commands = {
-            "t0x eval": [
-                *T0X,
-                "eval",
-                f"--model={SMALL}",
-                f"--tasks={tasks}",
-                f"--data_dir={data}",
-                f"--limit={limit}",
-            ],
-            "gin": [*T0X, "eval", *_gin(checkpoint_path=SMALL, mixture_or_task_name=tasks, data_dir=data, limit=limit)],
-            "Python": [
-                sys.executable,
-                "-c",
-                f"import t0x; t0x.evaluate({SMALL!r}, {tasks!r}, {limit=}, data_dir={data!r})",
-            ],
-            "PyTorch": [sys.executable, "-c", PEER, SMALL, folder / "requests"],
-        }
-        _run(commands["t0x eval"])
-        yield from ((f"{work.amount} rows: {name}", command, flags.repeats) for name, command in commands.items())
+        yield from _interfaces(flags, folder, "eval", "evaluate", Case({"tasks": "super_glue/rte", "limit": limit}))
+
+
+def inference(flags, folder):
+    for name in ("4_summaries", "summaries"):
+        yield from _interfaces(flags, folder, "infer", "infer", CASES[name])
+
+
+def _interfaces(flags, folder, command, function, case):
+    """One job by each way of starting it. The peer is given its tokens ready-made."""
+    [work] = process.call("workloads.prepare", [case], flags.data_dir, None)
+    (folder / "requests").write_bytes(pickle.dumps(work.arguments))
+    tasks, options = case.settings["tasks"], {"data_dir": flags.data_dir, "limit": case.settings["limit"]}
+    if case.job == "generate":
+        options["max_tokens"] = case.settings["task_feature_lengths"]["targets"]
+    by_flags = [*T0X, command, f"--model={case.model}", f"--tasks={tasks}", *(f"--{k}={v}" for k, v in options.items())]
+    commands = {
+        f"t0x {command}": by_flags,
+        "gin": [*T0X, command, *_gin(checkpoint_path=case.model, mixture_or_task_name=tasks, **options)],
+        "Python": [sys.executable, "-c", f"import t0x; t0x.{function}({case.model!r}, {tasks!r}, **{options!r})"],
+        "from an empty compile cache": [*COLD, folder, *by_flags],
+        "PyTorch": [sys.executable, "-c", PEER, case.model, case.job, folder / "requests"],
+    }
+    _run(by_flags)
+    yield from ((f"{work.amount} rows: {name}", own, flags.repeats) for name, own in commands.items())
 
 
 def large_files(flags, folder):

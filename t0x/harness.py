@@ -213,6 +213,9 @@ def _decoding(given: dict[str, Any], seed: int) -> tuple[Decoding, list[str], in
     else:  # Tasks often keep these beside `do_sample: false`, which the harness lets overrule them.
         options = {name: value for name, value in options.items() if name not in _FOR_SAMPLING}
     options = {name: value for name, value in options.items() if value not in _NEUTRAL.get(name, ())}
+    if options.get("early_stopping") is True and "beam_rule" not in options:
+        del options["early_stopping"]
+        options |= {"beam_rule": "early_stopping"} if options.get("beams", 1) != 1 else {}
     if options.get("length_penalty") == 1 and options.get("beam_rule") != "t5x":
         del options["length_penalty"]
     for name in options.keys() - _OPTIONS:

@@ -4,6 +4,7 @@
 """
 
 import collections
+import functools
 import importlib
 import json
 import sys
@@ -27,6 +28,7 @@ CASES = [
     ("t5x", "t5", 4, None),
     ("t5x", "t5", 1, None),
     ("t5x", "t5", 3, 1.3),
+    ("early_stopping", "t5", 4, None),
 ]
 # Each character is a token.
 CONTEXTS = [
@@ -39,14 +41,14 @@ def write_model(kind, folder):
     return write_huggingface(tiny_model(), folder) if kind == "t5" else slow_causal.write_model(kind, folder)
 
 
-def by_transformers(kind, beams, penalty, eos):
+def by_transformers(kind, beams, penalty, eos, **options):
     import torch
 
     from benchmarks.contestants.pytorch import load
 
     with tempfile.TemporaryDirectory() as folder:
         model = load(str(write_model(kind, Path(folder))), torch.float32)
-    options = {"num_beams": beams, "num_return_sequences": beams, "eos_token_id": eos, "pad_token_id": eos}
+    options |= {"num_beams": beams, "num_return_sequences": beams, "eos_token_id": eos, "pad_token_id": eos}
     options |= {"decoder_start_token_id": 0} if kind == "t5" else {}
     options |= {} if penalty is None else {"length_penalty": penalty}
     for context in map(torch.tensor, CONTEXTS):
@@ -81,7 +83,8 @@ def answers(rule, kind, beams, penalty):
     """A random model seldom ends its text, so the token that is in most of its texts stands for EOS."""
     counts = collections.Counter(x for texts, _ in by_transformers(kind, 2, None, 1) for x in set(texts[0][1:]))
     [(eos, _)] = counts.most_common(1)
-    rows = (by_t5x if rule == "t5x" else by_transformers)(kind, beams, penalty, eos)
+    search = by_t5x if rule == "t5x" else functools.partial(by_transformers, early_stopping=rule == "early_stopping")
+    rows = search(kind, beams, penalty, eos)
     outputs = [
         [[text[: [*text, eos].index(eos) + 1], round(score, 4)] for text, score in zip(*row, strict=True)]
         for row in rows

@@ -17,7 +17,7 @@ lm_eval = pytest.importorskip("lm_eval")
 
 from lm_eval.tasks import TaskManager  # noqa: E402
 
-from t0x.harness import T0xLM  # noqa: E402
+from t0x.harness import T0xLM, _decoding  # noqa: E402
 
 GPT2 = "openai-community/gpt2"
 MAX_LENGTH = 24  # So short that the long row is cut, and rolls over several windows.
@@ -148,6 +148,11 @@ def test_generation_ends_at_the_models_stop_tokens(tiny):
     assert T0xLM(tiny).generate_until(request) != T0xLM(stopping).generate_until(request) == [""]
 
 
+def test_early_stopping_picks_its_rule_of_beam_search():
+    assert _decoding({"num_beams": 4, "early_stopping": True}, 0)[0] == t0x.BeamSearch(4, rule="early_stopping")
+    assert _decoding({"early_stopping": True}, 0)[0] == t0x.Greedy()
+
+
 def test_a_task_gets_its_beams_and_a_sample_of_its_own_for_each_repeat(tiny):
     scorer, options = t0x.Scorer(tiny), {"until": [], "max_gen_toks": 6}
     model, start = T0xLM(scorer), (tiny.vocabulary.encode(LONG), 6)
@@ -188,7 +193,10 @@ def test_bad_model_arguments_are_named(arguments, cause):
     [
         (lambda model: model.generate_until(asked("Hi", {"temperature": 0.7, "min_p": 0.1})), "min_p=0.1"),
         (lambda model: model.generate_until(asked("Hi", {"temperature": 0.7, "num_beams": 4})), "Choose one"),
-        (lambda model: model.generate_until(asked("Hi", {"num_beams": 4, "early_stopping": True})), "early_stopping"),
+        (
+            lambda model: model.generate_until(asked("Hi", {"num_beams": 4, "early_stopping": "never"})),
+            "early_stopping",
+        ),
         (lambda model: model.generate_until(asked("Hi", {"no_repeat_ngram_size": 2})), "no_repeat_ngram_size=2"),
         (lambda model: model.loglikelihood(asked("Hi", LONG)), "'The miller .* max_length, 8"),
         (lambda model: model.loglikelihood(asked("Hi", " ")), "' ' has 0 tokens"),

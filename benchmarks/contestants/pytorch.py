@@ -122,6 +122,7 @@ class Tuned:
         side = "right" if model.config.is_encoder_decoder else "left"
         beams, samples = decoding.get("beams", 1), decoding.get("num_samples", 1)
         options = {"num_beams": beams, "num_return_sequences": samples, "do_sample": "temperature" in decoding}
+        options |= {"early_stopping": True} if decoding.get("beam_rule") == "early_stopping" else {}
         if options["do_sample"]:
             options |= {"temperature": decoding["temperature"], "top_p": decoding["top_p"], "top_k": 0}
         width = beams * samples

@@ -58,7 +58,11 @@ def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--beams", type=int, metavar="N", help="beam search with N beams")
     group.add_argument("--length_penalty", type=float, metavar="X", help="higher favours longer texts (default: 1)")
-    group.add_argument("--beam_rule", choices=["transformers", "t5x"], help="whose beam search (default: transformers)")
+    group.add_argument(
+        "--beam_rule",
+        choices=["transformers", "early_stopping", "t5x"],
+        help="how beam search scores and ends (default: transformers)",
+    )
     group.add_argument("--temperature", type=float, metavar="T", help="sample, with the logits divided by T")
     group.add_argument("--top_k", type=int, metavar="K", help="sample from the K most likely tokens")
     group.add_argument("--top_p", type=float, metavar="P", help="sample from the fewest tokens that hold probability P")

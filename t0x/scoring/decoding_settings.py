@@ -24,7 +24,7 @@ Stops = Annotated[
 
 class DecodingSettings(Settings, frozen=True):
     beams: Count = 1
-    beam_rule: Literal["transformers", "t5x"] = "transformers"
+    beam_rule: Literal["transformers", "early_stopping", "t5x"] = "transformers"
     length_penalty: Annotated[float, pydantic.Field(ge=-50, le=50)] | None = None
     temperature: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] | None = None
     top_k: Count | None = None
@@ -49,7 +49,7 @@ class DecodingSettings(Settings, frozen=True):
         elif beams and sampling:
             raise T0xError(f"{beams[0]} is for beam search, and {sampling[0]} for sampling. Choose one of them.")
         if beams and not self._has_beams:
-            raise T0xError("--length_penalty needs --beams of 2 or more.")
+            raise T0xError(f"{beams[0]} needs --beams of 2 or more.")
         if several and not (self._has_beams or self._is_sampled):
             raise T0xError("Greedy decoding gives one text. --num_samples needs --temperature, or --beams.")
         if self.sort_samples and not several:

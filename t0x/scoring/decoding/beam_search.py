@@ -12,7 +12,7 @@ from t0x.errors import T0xError, unknown_name
 from t0x.scoring.decoding.base import Continuation, Decoding, Generated, IsFinished, Search
 from t0x.scoring.decoding.blocks import in_blocks, top_k
 
-_LENGTH_PENALTIES = {"transformers": 1.0, "t5x": 0.6}
+_LENGTH_PENALTIES = {"transformers": 1.0, "early_stopping": 1.0, "t5x": 0.6}
 _SPARE_CANDIDATES = 2  # So that even one or two beams stay filled where a model has several stop tokens.
 
 
@@ -22,11 +22,12 @@ class BeamSearch(Decoding):
 
     A finished text of n tokens scores its log-likelihood divided by `n ** length_penalty` under the rule
     "transformers", or by `((5 + n) / 6) ** length_penalty` under "t5x". The penalty defaults to 1 and to 0.6.
+    The rule "early_stopping" is that of transformers with `early_stopping=True`: it ends once `beams` texts have.
     """
 
     beams: int = 4
     length_penalty: float | None = None
-    rule: Literal["transformers", "t5x"] = "transformers"
+    rule: Literal["transformers", "early_stopping", "t5x"] = "transformers"
     num_outputs: int = 1
 
     def __post_init__(self) -> None:
@@ -92,7 +93,9 @@ class _Beams(Search):
     def _cannot_improve(self, best_live: float, length: int) -> bool:
         """T5X bounds what a live text could still score. transformers goes by what it would score now."""
         hope = best_live / self._way.penalty(self._limit + 1 if self._is_t5x else length)
-        if len(self._finished) == self._way.beams and hope <= self._finished[-1][0]:
+        if len(self._finished) == self._way.beams and (
+            self._way.rule == "early_stopping" or hope <= self._finished[-1][0]
+        ):
             return True
         # Going on could not change the outputs, since a log-likelihood only falls.
         bound = best_live / max(self._way.penalty(length), self._way.penalty(self._limit))
