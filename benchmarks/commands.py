@@ -74,7 +74,7 @@ def evaluation(flags, folder):
 
 def inference(flags, folder):
     for name in ("4_summaries", "summaries"):
-        yield from _interfaces(flags, folder, "infer", "infer", CASES[name])
+        yield from _interfaces(flags, folder, "infer", "generate", CASES[name])
 
 
 def _interfaces(flags, folder, command, function, case):
@@ -88,7 +88,7 @@ def _interfaces(flags, folder, command, function, case):
     commands = {
         f"t0x {command}": by_flags,
         "gin": [*T0X, command, *_gin(checkpoint_path=case.model, mixture_or_task_name=tasks, **options)],
-        "Python": [sys.executable, "-c", f"import t0x; t0x.{function}({case.model!r}, {tasks!r}, **{options!r})"],
+        "Python": [sys.executable, "-c", f"import t0x; t0x.{function}({case.model!r}, {tasks=}, **{options!r})"],
         "from an empty compile cache": [*COLD, folder, *by_flags],
         "PyTorch": [sys.executable, "-c", PEER, case.model, case.job, folder / "requests"],
     }
