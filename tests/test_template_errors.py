@@ -117,6 +117,30 @@ def test_what_only_looks_like_a_mistake_passes(command, action, changes):
     assert command(f"prompts check {action}", TEMPLATE | changes)[::2] == (0, "")
 
 
+@pytest.mark.parametrize(
+    ("columns", "target", "answers"),
+    [
+        ({"Gold Label": ["0", "1", "1"]}, "answer_choices[gold_label]", ["no", "yes", "yes"]),
+        ({"answer": ["2", "1", "2"], "answer0": "xyz"}, "answer_choices[answer - 1]", ["yes", "no", "yes"]),
+        ({"mood": ["sad", "glad", "sad"], "note": "xyz"}, "mood", ["sad", "glad", "sad"]),
+        ({"output_prefix": "AAA", "summary": "xyz", "id": [1, 2, 3]}, "summary", list("xyz")),
+        ({"answers": [{"start": [0], "text": [text]} for text in "xyz"]}, "answers.text", list("xyz")),
+        ({"fr": "xyz"}, "fr", list("xyz")),
+    ],
+)
+def test_the_target_that_a_hint_offers_gives_the_answers(run, tmp_path, columns, target, answers):
+    rows = [{"text": text} | {name: cells[n] for name, cells in columns.items()} for n, text in enumerate("abc")]
+    (data := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    def render(jinja):
+        (tmp_path / "t.yaml").write_text(json.dumps([{"jinja": jinja, "answer_choices": "no ||| yes"}]))
+        return run("prompts", "render", "--data", data, "--templates", tmp_path / "t.yaml")
+
+    assert f"End it with, say, `||| {{{{ {target} }}}}`" in render("{{ text }}?")[2]
+    lines = render(f"{{{{ text }}}}? ||| {{{{ {target} }}}}")[1].splitlines()
+    assert [json.loads(line)["target"] for line in lines] == answers
+
+
 def test_every_column_has_a_name_that_reads_it(run, tmp_path):
     columns = ["Review Text", "2nd opinion", "Area (m²)", "a-b", "#", "in", "True", "range", "answer_choices", "評価"]
     data = write_rows(tmp_path / "rows.csv", columns, [f"cell{number}" for number in range(len(columns))])

@@ -6,7 +6,6 @@ from typing import Any, Self
 import pydantic
 
 from t0x.evaluation.metrics import check_metric_names
-from t0x.prompts.checks import check_parts
 from t0x.prompts.template import Template
 from t0x.prompts.yaml_file import templates_from
 
@@ -30,11 +29,10 @@ class Draft(pydantic.BaseModel, frozen=True, extra="forbid"):
         """Changes with the content, so that a save can tell whether someone else got there first."""
         return hashlib.sha256(repr(self).encode()).hexdigest()
 
-    def template(self, dataset: str, with_target: bool = True) -> Template:
-        """As it would be read from a file. Raises what would be wrong with it on any rows."""
+    def template(self, dataset: str) -> Template:
+        """As it would be read from a file."""
         entry: dict[str, Any] = self.model_dump(exclude=set() if self.metrics else {"metrics"})
         entry |= {"name": self.name.strip() or "untitled", "answer_choices": self.answer_choices.strip()}
         [template] = templates_from([entry], dataset, "the editor")
-        check_parts(template, with_target)
         check_metric_names(template)
         return template

@@ -2,15 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import pydantic
 
 from t0x.editor.draft import Draft
 from t0x.editor.workspace import Workspace
-from t0x.errors import T0xError
 from t0x.evaluation.methods import as_method
 from t0x.evaluation.settings import EvalSettings
 from t0x.evaluation.suite import Suite, open_suite, row_numbers_of
+from t0x.prompts.template import TemplateError
 from t0x.sources.rows import Rows
 from t0x.tasks.catalog import Dataset
 from t0x.tasks.dataset_tasks import tasks_of
@@ -19,6 +20,7 @@ from t0x.tasks.source import Source, TaskRows
 from t0x.tasks.task import Direction
 
 SAMPLE = 100  # Few enough rows for the checks to follow the typing.
+_NEEDS_CHOICES = "This method needs answer choices. Give some, as in `bad ||| good`, or choose another method."
 
 
 class Place(pydantic.BaseModel, frozen=True):
@@ -38,15 +40,15 @@ def sampled_rows(workspace: Workspace, place: Place) -> Sequence[int]:
     return row_numbers_of(rows, _sampling(workspace.settings))
 
 
-def draft_suite(workspace: Workspace, editing: Editing, direction: Direction, all_rows: bool = False) -> Suite:
-    """It has one task. `direction` is the one in which the model was trained."""
-    given, name = workspace.settings, editing.dataset
-    template = editing.draft.template(name, with_target=not given.unlabelled)
+def draft_suite(workspace: Workspace, editing: Editing, direction: Direction, **changes: Any) -> Suite:
+    """It has one task. `direction` is the one in which the model was trained, and `changes` are to the settings."""
+    name = editing.dataset
+    template = editing.draft.template(name)
     if editing.method and as_method(editing.method).needs_choices and not template.answer_choices:
-        raise T0xError("This method needs answer choices. Give some, or choose another method.")
+        raise TemplateError(template, "answer_choices", _NEEDS_CHOICES)
     dataset = dataclasses.replace(workspace.dataset(name), templates=(template,))
-    sized = given.changed(limit=None, sample=None) if all_rows else _sampling(given)
-    settings = sized.changed(tasks=(name,), split=editing.split, method=editing.method or None)
+    asked = {"tasks": (name,), "split": editing.split, "method": editing.method or None}
+    settings = _sampling(workspace.settings).changed(**asked | changes)
     return open_suite(settings, _OpenRows(dataset, workspace.rows(name, editing.split)), direction)
 
 

@@ -1,5 +1,6 @@
 """What a draft makes of the rows: the checks of `t0x prompts check`, and each row's prompt."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from t0x.tokens.encoding import Encoding
 
 def checks(workspace: Workspace, model: LazyModel, editing: Editing, all_rows: bool = False) -> dict[str, Any]:
     suite = draft_suite(workspace, editing, model.direction)
-    checked = draft_suite(workspace, editing, model.direction, all_rows=True) if all_rows else suite
+    checked = draft_suite(workspace, editing, model.direction, limit=None, sample=None) if all_rows else suite
     check = check_template(checked.tasks[0], model.encoding_for(checked), checked.settings)
     return {
         "method": suite.settings.method.name,
@@ -30,13 +31,13 @@ def checks(workspace: Workspace, model: LazyModel, editing: Editing, all_rows: b
 
 
 def prompts(workspace: Workspace, model: LazyModel, editing: Editing, rows: Sequence[int]) -> dict[int, Any]:
-    """None for a broken draft, whose cause `checks` gives. The page still shows the fields, which help to mend it."""
-    try:
-        suite = draft_suite(workspace, editing, model.direction)
-        encoding = model.encoding_for(suite)
-    except T0xError:
-        return dict.fromkeys(rows)
-    return {row: _prompt(suite, encoding, row) for row in rows}
+    """The inputs alone while the draft has no target yet, and None if it is broken. `checks` gives the cause."""
+    for unlabelled in (workspace.settings.unlabelled, True):
+        with contextlib.suppress(T0xError):
+            suite = draft_suite(workspace, editing, model.direction, unlabelled=unlabelled)
+            encoding = model.encoding_for(suite)
+            return {row: _prompt(suite, encoding, row) for row in rows}
+    return dict.fromkeys(rows)
 
 
 def _prompt(suite: Suite, encoding: Encoding, row: int) -> dict[str, Any]:

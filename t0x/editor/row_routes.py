@@ -32,7 +32,7 @@ def row_routes(workspace: Workspace) -> flask.Blueprint:
             "count": rows.count,
             "sampled": len(sampled_rows(workspace, place)),
             **insertable([rows.read(index) for index in rows.spread(_ROWS_FOR_FIELDS)]),
-            "tries": [one.summary() for one in tries.on(place)],
+            "tries": tries.summaries(place),
         }
 
     @routes.post("/check")
@@ -51,6 +51,6 @@ def row_routes(workspace: Workspace) -> flask.Blueprint:
         method = suite.settings.method
         same = (one for one in tries.on(asked) if (one.draft, one.method.name) == (asked.draft, method.name))
         tried = next(same, None) or tries.add(asked, method, model.evaluate(suite))
-        return {"number": tried.number, "tries": [one.summary() for one in tries.on(asked)]}
+        return {"number": tried.number, "tries": tries.summaries(asked)}
 
     return routes

@@ -14,6 +14,8 @@ from typing import NamedTuple
 from t0x.editor.draft import Draft
 from t0x.editor.promptsource_yaml import Document, Entry, read_document, write_document
 from t0x.errors import T0xError
+from t0x.prompts.checks import check_parts
+from t0x.prompts.template import Template
 from t0x.prompts.yaml_file import MAX_FILE_BYTES
 from t0x.runtime.files import write_whole
 
@@ -55,9 +57,7 @@ class TemplateFile:
 
     def save(self, draft: Draft, opened: Opened | None = None) -> Change:
         """In the place of the template that was opened, if the draft has its name. Under any other, it is added."""
-        template = draft.model_copy(update={"name": _checked_name(draft.name)}).template(
-            self.dataset, self.needs_targets
-        )
+        template = self._checked(draft.model_copy(update={"name": _checked_name(draft.name)}))
 
         def change(document: Document) -> Change:
             old = self._unchanged(document, opened) if opened and opened.name.strip() == template.name else None
@@ -67,7 +67,7 @@ class TemplateFile:
 
     def copy(self, draft: Draft) -> Change:
         """Adds the draft under a name that is free."""
-        entry = Entry(draft.template(self.dataset, self.needs_targets), {"reference": draft.reference})
+        entry = Entry(self._checked(draft), {"reference": draft.reference})
         name = entry.template.name
 
         def change(document: Document) -> Change:
@@ -116,6 +116,11 @@ class TemplateFile:
             backup = _back_up(target) if may_lose_comments else None
             write_whole(target, written)
         return Change(old, new, place, backup)
+
+    def _checked(self, draft: Draft) -> Template:
+        """Refuses what would be wrong on any rows."""
+        check_parts(template := draft.template(self.dataset), self.needs_targets)
+        return template
 
     def _unchanged(self, document: Document, opened: Opened) -> Entry:
         entry = document.find(opened.name)

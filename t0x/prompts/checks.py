@@ -9,18 +9,20 @@ from t0x.errors import near_matches
 from t0x.prompts.analysis import CHOICES, SEPARATOR
 from t0x.prompts.fields import path_of
 from t0x.prompts.names import name_in_templates, plain_name
-from t0x.prompts.template import Template, TemplateError
+from t0x.prompts.targets import likely_targets
+from t0x.prompts.template import Row, Template, TemplateError
 
 _IN_SINGLE_BRACES = re.compile(r"(?<!\{)\{([^{}\n]+)\}")
 _OTHER_SEPARATORS = re.compile(r"\s*[,;/|\n]+\s*")
 
 
-def check_parts(template: Template, with_target: bool = True) -> None:
-    """That it has a target if one is needed, and choices if it reads them."""
+def check_parts(template: Template, with_target: bool = True, rows: Iterable[Row] = ()) -> None:
+    """That it has a target if one is needed, and choices if it reads them. `rows` are read only for a hint."""
     analysis = template.analysis
     if with_target and SEPARATOR not in template.jinja:
-        target = "answer_choices[label]" if template.answer_choices else "label"
-        cause = f"It needs one {SEPARATOR} and then a target. End it with, say, `{SEPARATOR} {{{{ {target} }}}}`."
+        cause = f"It needs one {SEPARATOR} and then a target, which is the answer that the model should give."
+        if targets := likely_targets(rows):
+            cause += f" End it with, say, `{SEPARATOR} {{{{ {targets[0]} }}}}`."
         raise TemplateError(template, "jinja", cause)
     if not template.answer_choices and (with_target or CHOICES in analysis.before_target) and _needs_choices(template):
         cause = (

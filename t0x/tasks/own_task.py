@@ -121,7 +121,7 @@ class OwnTask(Task):
             if needed <= (seen := seen | rows.read(index).keys()):
                 break
         check_fields(self.template, needed, seen, rows.where(0))
-        check_parts(self.template, with_target)
+        check_parts(self.template, with_target, map(rows.read, rows.spread(_SAMPLE)))
         if self.template.answer_choices:
             check_choices(self.template, (choices for _, _, choices in self._sample(rows)))
 

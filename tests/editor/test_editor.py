@@ -6,6 +6,7 @@ import shlex
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from scipy.stats import binomtest
@@ -14,13 +15,14 @@ import t0x
 from t0x.editor import model as editor_model
 from t0x.editor.comparison import compare, sign_test
 from t0x.editor.draft import Draft
-from t0x.editor.fields import insertable
+from t0x.editor.editing import Editing
 from t0x.editor.server import make_app
 from t0x.editor.template_file import ConflictError, Opened, TemplateFile
-from t0x.editor.tries import Try
+from t0x.editor.tries import Tries, Try
 from t0x.editor.workspace import Workspace
 from t0x.errors import T0xError
 from t0x.evaluation.aggregation import TaskResult
+from t0x.evaluation.methods import as_method
 from t0x.evaluation.predictions import Prediction
 from t0x.evaluation.settings import EvalSettings
 from t0x.prompts.archive import cached_archive, read_archive
@@ -67,11 +69,10 @@ def test_the_checks_are_those_of_the_command(post, data, model_folder, method):
     ("changes", "method", "box", "cause"),
     [
         ({"jinja": "{{ reviw_text }} ||| x"}, "", "jinja", "Did you mean 'review_text'?"),
-        ({"jinja": "{{ review_text }}"}, "", "jinja", "needs one |||"),
         ({"answer_choices": "{{ label | shout }}"}, "", "answer_choices", "no filter named 'shout'"),
         ({"jinja": "{{ review_text }} ||| {{ answer_choices[label] }}"}, "flipped", None, "no instruction text"),
         ({"choices_in_prompt": True}, "mcp", None, "lists its choices itself"),
-        ({"jinja": "{{ review_text }} ||| x", "answer_choices": ""}, "mcp", None, "needs answer choices"),
+        ({"jinja": "{{ review_text }} ||| x", "answer_choices": ""}, "mcp", "answer_choices", "needs answer choices"),
     ],
 )
 def test_a_draft_that_cannot_be_shown_says_why(post, changes, method, box, cause):
@@ -79,6 +80,23 @@ def test_a_draft_that_cannot_be_shown_says_why(post, changes, method, box, cause
     assert (checked.get("box"), cause in checked["error"]) == (box, True)
     row = post("/rows", edited(**changes), method=method)["rows"][1]
     assert (row["fields"][0], row["prompt"]) == ({"name": "review_text", "text": "a fine film"}, None)
+
+
+@pytest.mark.parametrize(
+    ("ending", "choices", "box", "cause"),
+    [
+        ("", "", "jinja", "End it with, say, `||| {{ answer_choices[label] }}`"),
+        ("", "bad ||| good", "jinja", "needs one |||"),
+        (" ||| {{ answer_choices[label] }}", "", "answer_choices", "There are no choices"),
+        (" ||| {{ lab }}", "", "jinja", "Did you mean 'label'?"),
+    ],
+)
+def test_the_input_is_shown_before_the_target_is_finished(post, ending, choices, box, cause):
+    draft = edited(jinja="Is {{ review_text }} good?" + ending, answer_choices=choices)
+    for path in ("/check", "/try"):
+        assert (post(path, draft)["box"], cause in post(path, draft)["cause"]) == (box, True)
+    prompt = post("/rows", draft)["rows"][1]["prompt"]
+    assert (prompt["input"], prompt["target"]) == ("Is a fine film good?", "")
 
 
 def test_rows_that_are_skipped_or_bad_are_shown_as_such(post):
@@ -176,23 +194,27 @@ def test_tries_differ_where_their_answers_mean_different_things():
     assert compare(*written) == (3, [1, 2], "f1", 0, 1, 1.0)
 
 
+def test_the_best_try_is_among_those_with_the_same_rows_and_metric():
+    tries, place = Tries(), Editing(dataset="d", split="s", draft=DRAFT)
+    for metric, headline, answers in [
+        ("accuracy", 75, [0, 1, 1, 1]),
+        ("accuracy", 100, [0, 0, None, None]),
+        ("f1", 90, [0, 0, 1, 1]),
+        ("accuracy", 25, [1, 1, 1, 0]),
+        ("accuracy", 50, [0, 0, 0, 0]),
+    ]:
+        predictions = tried(("bad", "good"), [0, 0, 1, 1], answers).predictions.values()
+        task = TaskResult("d", "s", "t", "t", metric=metric, metrics={metric: headline})
+        tries.add(place, as_method("rank"), SimpleNamespace(tasks=[task], warnings=[], predictions=predictions))
+    summaries = tries.summaries(place)
+    assert [one["rival"] for one in summaries] == [5, None, None, 1, 1]
+    assert [one["number"] for one in summaries if one["is_best"]] == [1]
+    assert summaries[0]["labels"] == [["bad", 2, 1], ["good", 2, 3]]
+
+
 @pytest.mark.parametrize(("better", "worse"), [(0, 6), (9, 5), (4, 4), (700, 600)])
 def test_the_sign_test_is_scipys(better, worse):
     assert sign_test(better, worse) == pytest.approx(binomtest(better, better + worse).pvalue)
-
-
-@pytest.mark.parametrize(
-    ("columns", "targets"),
-    [
-        ({"text": "abc", "Gold Label": ["0", "1", "1"]}, ["answer_choices[gold_label]"]),
-        ({"mood": ["sad", "glad", "sad"], "text": "abc"}, ["mood"]),
-        ({"summary": "abc", "id": [1, 2, 3]}, ["summary"]),
-        ({"en": "abc", "fr": "xyz"}, ["fr"]),
-    ],
-)
-def test_the_likely_target_is_offered(columns, targets):
-    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-    assert insertable(rows)["targets"] == targets
 
 
 def test_rounds_are_splits(tmp_path):

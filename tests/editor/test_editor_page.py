@@ -93,6 +93,7 @@ def test_a_new_template_is_written_with_the_buttons(page, file):
     jinja.evaluate("box => box.setSelectionRange(8, 8)")
     page.locator("#fields").get_by_text("_2nd_opinion").click()
     expect(jinja).to_have_value("Review: {{ _2nd_opinion }} Good or bad?")
+    expect(page.locator(".input").first).to_have_text("Review: seen 0 times Good or bad?")
     page.locator("#targets").get_by_text("answer_choices[label]").click()
     expect(page.locator("#answer_choices_error")).to_contain_text("There are no choices")
     choices.fill("bad ||| ")
@@ -101,7 +102,7 @@ def test_a_new_template_is_written_with_the_buttons(page, file):
     page.keyboard.press("Control+z")
     expect(choices).to_have_value("bad ||| ")
     choices.fill("bad ||| good")
-    expect(page.locator(".input").first).to_have_text("Review: seen 0 times Good or bad?")
+    expect(page.locator(".target").first).to_have_text("bad")
 
     jinja.fill("Review: {{  }} Good or bad? ||| old")
     jinja.evaluate("box => box.setSelectionRange(11, 11)")
@@ -173,6 +174,27 @@ def test_each_method_shows_and_scores_what_its_command_does(page, run):
         )
 
 
+class TestLambada:
+    @pytest.fixture
+    def settings(self, tmp_path):
+        (tmp_path / "data/lambada").mkdir(parents=True)
+        (tmp_path / "data/lambada/test.jsonl").write_text(json.dumps({"text": "she opened the door and saw a heron"}))
+        return {"data_dir": tmp_path / "data"}
+
+    def test_a_template_with_choices_is_generated_as_its_own_task_is(self, page, workspace, run):
+        name = next(draft.name for draft in workspace.built_in("lambada") if draft.answer_choices)
+        page.select_option("#dataset", "lambada")
+        page.locator("#built_in").get_by_text(name, exact=True).click()
+        settle(page)
+        expect(page.locator("#faults")).to_have_text("No faults in 1 row.")
+        expect(page.locator("#method option").first).to_have_text("Default: Generated")
+        try_it(page, 1)
+        [shown] = evaluated(page, run).predictions
+        own = t0x.evaluate(workspace.settings.model, "lambada", data_dir=workspace.settings.data_dir).predictions
+        assert [one for one in own if one.template == name] == [shown]
+        expect(page.locator(".said")).to_have_text(f"{shown.predicted_text or 'No text'} (wrong)")
+
+
 def test_tries_are_kept_and_compared_through_typing_paging_and_a_reload(page, run):
     try_it(page, 1)
     first = evaluated(page, run)
@@ -185,6 +207,10 @@ def test_tries_are_kept_and_compared_through_typing_paging_and_a_reload(page, ru
     results = [f"accuracy {one.tasks[0].accuracy:.1f}" for one in (second, first)]
     expect(page.locator("#tries strong")).to_have_text(results)
     expect(page.locator("#tries tr").first).to_contain_text(re.compile(r"Good or bad.*good \|\|\| bad.*Direct, 7 rows"))
+    best = max(enumerate((first, second), 1), key=lambda pair: pair[1].tasks[0].accuracy)[0]
+    expect(page.locator("#best")).to_have_text(f"Best so far: try {best}, with {results[-best]} (Direct).")
+    good = sum(one.predicted_text == "good" for one in first.predictions)
+    expect(page.locator("#tries tr").last).to_contain_text(f"predicted: bad {7 - good} (true 4), good {good} (true 3)")
     pairs = list(zip(second.predictions, first.predictions, strict=True))
     differing = [new.row for new, old in pairs if new.is_correct != old.is_correct]
     better = sum(new.is_correct > old.is_correct for new, old in pairs)

@@ -19,7 +19,7 @@ async function act(path, body, follow) {
   if (document.activeElement === document.body) focused.focus();
   if (answer.error) {
     if (answer.box) showBoxError(answer);
-    return $("message").replaceChildren(fault(answer.box ? "Not saved: mend the mistake above." : answer.error));
+    return $("message").replaceChildren(fault(answer.box ? "Not saved: fix the mistake above." : answer.error));
   }
   const said = follow(answer);
   showListing(answer.listing);

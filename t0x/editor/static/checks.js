@@ -4,8 +4,11 @@ import { askLatest, cancel } from "./api.js";
 import { $, definitions, element, fault, note, rowCount, unbroken } from "./dom.js";
 import { editing, showBoxError } from "./form.js";
 import { showDefaultMethod } from "./methods.js";
+import { place } from "./place.js";
 
 const BLANK = { hint: "Write a template, or start with the buttons under it. The rows show it as you type." };
+const COPY_NOTE = "It evaluates a copy of the built-in template. P3's own task cuts fields at 2,048 characters, so on " +
+  "long rows their results can differ.";
 
 export async function refreshChecks(allRows = false) {
   const asked = editing();
@@ -23,7 +26,7 @@ export async function refreshChecks(allRows = false) {
 }
 
 function verdict({ hint, box, error, faults, figures }) {
-  if (hint || box) return [note(hint ?? "They start once the mistake above is mended.")];
+  if (hint || box) return [note(hint ?? "The checks run once the mistake above is fixed.")];
   if (error || faults.length) return (faults ?? [error]).map(fault);
   return [element("p", "good", `No faults in ${rowCount(figures.rows)}.`)];
 }
@@ -34,11 +37,12 @@ function showCommand(command) {
   $("copy_command").textContent = "Copy to clipboard";
   if (!command) return;
   $("command_note").textContent = [
-    "It scores what a try does. Run it where you started the editor.",
+    "It gives the same result as Try. Run it in the folder where you started the editor.",
     command.reads_file
       ? "Without the name after the file's colon, it evaluates the whole file."
       : "It holds the template itself until you save.",
     command.size_flag ? `Without --${command.size_flag}, it scores the whole split.` : "",
+    place.opened.kind === "built_in" ? COPY_NOTE : "",
   ].join(" ");
 }
 

@@ -7,7 +7,10 @@ import { titleOf } from "./methods.js";
 import { place } from "./place.js";
 import { refreshRows } from "./rows.js";
 
+const MOST_LABELS = 6;
 let history = [];
+
+const figure = ([name, value]) => `${name} ${value.toFixed(1)}`;
 
 export function showTries(tries) {
   history = tries;
@@ -17,14 +20,29 @@ export function showTries(tries) {
   const options = tries.map(({ number }) => [number, `try ${number}`]).reverse();
   $("history").hidden = !tries.length;
   $("tries").replaceChildren(...tries.map(line).reverse());
+  $("best").textContent = bestBeside(tries[shown - 1]);
   fillSelect("shown_try", options, shown);
   fillSelect("other_try", [["", "no other"], ...options.filter(([number]) => number !== shown)], other);
   $("warnings").replaceChildren(...(tries[shown - 1]?.warnings ?? []).map(note));
 }
 
+// The table scrolls, so the best try may be out of sight.
+function bestBeside(shown) {
+  if (!shown?.rival) return "";
+  const { number, metric, headline, method } = shown.is_best ? shown : history[shown.rival - 1];
+  return `Best so far: try ${number}, with ${figure([metric, headline])} (${titleOf(method)}).`;
+}
+
+// A wording often fails by pushing the model to one label.
+function labelCounts({ labels, headline }) {
+  const counts = labels.map(([label, targets, answers]) => (
+    `${label} ${answers}${headline === null ? "" : ` (true\u00a0${targets})`}`
+  ));
+  return counts.length && counts.length <= MOST_LABELS ? `predicted: ${counts.join(", ")}` : "";
+}
+
 function line(tried) {
   const { number, draft: { name, jinja, answer_choices }, method, metric, headline, others, scored } = tried;
-  const figure = ([name, value]) => `${name} ${value.toFixed(1)}`;
   const result = element("strong", "", headline === null ? "no labels" : figure([metric, headline]));
   result.title = Object.entries(others).map(figure).join(", ");
   const restoring = button("Put in the form", () => restore(tried), "link");
@@ -33,8 +51,10 @@ function line(tried) {
     element("td", "",
       element("code", "wording", jinja),
       note([name, answer_choices && `choices: ${answer_choices}`].filter(Boolean).join(" · ")),
+      note(labelCounts(tried)),
     ),
-    element("td", "", result, note(`${titleOf(method)}, ${rowCount(scored)}`), restoring),
+    element("td", "", result, tried.is_best ? element("span", "good", " best") : "",
+      note(`${titleOf(method)}, ${rowCount(scored)}`), restoring),
   );
 }
 
@@ -61,7 +81,8 @@ async function tryDraft() {
   if (asked.dataset !== place.dataset || asked.split !== place.split) return;  // It is listed when the user returns.
   if (answer.error) return $("try_status").append(fault(answer.cause ?? answer.error));
   history = answer.tries;
-  choose([answer.number, ...place.tries]);
+  document.querySelector(".scrolls").scrollTop = 0;
+  choose([answer.number, history[answer.number - 1].rival, ...place.tries]);
 }
 
 $("try").onclick = tryDraft;
