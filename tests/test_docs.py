@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+import t0x
 from t0x.cli.main import parse
 from t0x.config.resolving import resolve
 from t0x.evaluation.settings import EvalSettings
@@ -56,6 +57,44 @@ def test_the_manuals_commands_run_in_order(run, tiny_t5, tmp_path, monkeypatch):
             assert status == 0, (words, errors)
     assert json.loads((tmp_path / "exported/config.json").read_text())["d_model"] == tiny_t5.config.emb_dim
     assert (tmp_path / "paper/results/report.html").exists()
+
+
+def test_the_tutorial_shows_its_files_as_they_are():
+    page = (ROOT / "docs/tutorial.md").read_text()
+    for language, name in {"csv": "train.csv", "yaml": "prompts.yaml", "gin": "train.gin"}.items():
+        (shown,) = re.findall(rf"```{language}\n(.*?)```", page, re.S)
+        assert (ROOT / "examples/tickets" / name).read_text().startswith(shown)
+
+
+def test_the_tutorial_runs_from_its_csv_files_to_an_export(run, tiny_t5, tmp_path, monkeypatch):
+    """On a tiny model. The commands that need no model print what the page shows."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    model, page = write_huggingface(tiny_t5, tmp_path / "tiny"), (ROOT / "docs/tutorial.md").read_text()
+    smaller = {
+        "train": [f"--gin.INITIAL_CHECKPOINT_PATH='{model}'", "--gin.TRAIN_STEPS=2"],
+        "infer": ["--max_tokens=2"],
+    }
+    for words in commands_of("docs/tutorial.md"):
+        words = [model if word.startswith("google/") else word for word in words]
+        status, output, errors = run(*words, *smaller.get(words[0], ()))
+        assert status == 0, (words, errors)
+        assert words[0] != "prompts" or f"```text\n{output}```" in page
+    before, after = (t0x.load_results(f"runs/{name}") for name in ("before", "after"))
+    assert [(len(r.predictions), r.settings["step"]) for r in (before, after)] == [(120, 0), (120, 2)]
+    assert before.predictions[0].scores != after.predictions[0].scores
+    assert json.loads((tmp_path / "runs/exported/t0x.json").read_text())["trained_on"] == ["tickets"]
+
+
+def test_the_readmes_table_is_what_its_command_prints(run, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    _, output, _ = run(*commands_of("README.md")[0], "--dtype=float32")
+    assert f"```text\n{output}```" in (ROOT / "README.md").read_text()
+
+
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text().partition("## Documentation")[2]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in table] == []
 
 
 def test_the_api_reference_is_that_of_the_docstrings():
