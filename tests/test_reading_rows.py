@@ -27,7 +27,7 @@ LABELLED = "{{ text }} ||| {{ answer_choices[label] }}"
 
 def opened(data, jinja=LABELLED, choices="bad ||| good", split=None, **settings):
     template = {"jinja": jinja, "answer_choices": choices}
-    source = open_source(Settings.checked({"data": data, "templates": template, **settings}), [], split or "test")
+    source = open_source(Settings.checked({"data": data, "templates": template, **settings}), [], split)
     return require_tasks(find_tasks(list(source.own), own=source.own), split, source).found[0]
 
 
@@ -344,6 +344,40 @@ def test_a_folders_splits_are_never_pooled(tmp_path):
     write_rows(tmp_path, "reviews", "extra", ROWS)
     with pytest.raises(t0x.T0xError, match=r"extra\.jsonl is for no one split"):
         opened(tmp_path / "reviews")
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        ("mmlu/*/validation.jsonl", "mmlu validation"),
+        (["mmlu/law/validation.jsonl", "mmlu/art/validation.jsonl"], "mmlu validation"),
+        ("mmlu/**/dev.*", "mmlu dev"),
+        (["mmlu/law/train.jsonl", "mmlu/law/test.jsonl"], "law test"),
+        ("rte/val-*-of-00002.jsonl", "rte val"),
+        ("rte", "rte val"),
+        ("cb/train/*.jsonl", "cb train"),
+        ("cb/train", "cb train"),
+        ("dev/spam_dev.jsonl", "spam_dev dev"),
+        ("dev/train_delays.jsonl", "train_delays test"),
+    ],
+)
+def test_files_name_their_dataset_and_its_split(tmp_path, monkeypatch, data, expected):
+    files = [
+        f"mmlu/{subject}/{split}" for subject in ("law", "art") for split in ("train", "dev", "validation", "test")
+    ]
+    files += ["rte/val-00000-of-00002", "rte/val-00001-of-00002", "cb/train/0", "dev/spam_dev", "dev/train_delays"]
+    for file in files:
+        write_rows(tmp_path, *file.rsplit("/", 1), ROWS)
+    monkeypatch.chdir(tmp_path)
+    assert (opened(data).name, opened(data, split="mine").split) == (expected, "mine")
+
+
+@pytest.mark.parametrize("data", ["mmlu", "mmlu/*/*.jsonl"])
+def test_a_glob_keeps_splits_apart_and_dev_is_not_pooled_with_validation(tmp_path, data):
+    for name, rows in (("law/dev", ROWS[:2]), ("law/val", ROWS[2:5]), ("math/val", ROWS[5:7]), ("law/test", ROWS[7:])):
+        write_rows(tmp_path / "mmlu", *name.split("/"), rows)
+    found = [inputs(tmp_path / data, split=split) for split in ("dev", None, "test")]
+    assert found == [TEXTS[:2], TEXTS[2:7], TEXTS[7:]]
 
 
 def test_files_that_cannot_be_one_table_are_refused(tmp_path):

@@ -118,7 +118,7 @@ def _render(flags: argparse.Namespace) -> None:
     from t0x.tasks.splits import open_source, require_tasks
 
     settings, names = EvalSettings.checked({"model": "", **given_settings(flags)}), [flags.tasks] * bool(flags.tasks)
-    source, with_target = open_source(settings, names, flags.split or "test"), not settings.unlabelled
+    source, with_target = open_source(settings, names, flags.split), not settings.unlabelled
     tasks = find_tasks(flags.tasks or list(source.own), own=source.own)
     for part in require_tasks(tasks, flags.split, source, with_target=with_target).found:
         # P3's templates are shown as promptsource renders them, and a user's as they would be scored.

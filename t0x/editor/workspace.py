@@ -35,7 +35,7 @@ class Workspace:
         if settings.data is not None and settings.tasks:
             raise T0xError("Name a dataset or give --data, not both.")
         if settings.data is not None:
-            self._own = self._declare(data=settings.data, split=str(settings.split or "test"))
+            self._own = self._declare(data=settings.data, split=str(settings.split) if settings.split else None)
         self.first = self._own.name if self._own else str(settings.tasks or "")  # The one that the page opens.
         self.names = self._names()
         self._file, self._borrowed = self._given_templates()
@@ -91,7 +91,7 @@ class Workspace:
         templates = dict.fromkeys(task.template for task in (*tasks_of(dataset), *bare_tasks_of(dataset)))
         return [Draft.of(template, f"Adapted from the {template}.") for template in templates]
 
-    def _declare(self, data: str | None = None, name: str | None = None, split: str = "test") -> OwnDataset:
+    def _declare(self, data: str | None = None, name: str | None = None, split: str | None = None) -> OwnDataset:
         dataset = own_dataset(data, _BLANK, name, self.settings.labels, split)
         assert isinstance(dataset, OwnDataset)
         return dataset

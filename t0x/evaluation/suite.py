@@ -67,7 +67,7 @@ def open_suite(settings: EvalSettings, source: Source | None = None, direction: 
     """`direction` is the one in which the model was trained. No row is rendered yet."""
     names = split_names(settings.tasks) if settings.tasks is not None else []
     if source is None:
-        source = open_source(settings, names, settings.split if isinstance(settings.split, str) else "test")
+        source = open_source(settings, names, settings.split if isinstance(settings.split, str) else None)
         names += unnamed(source.own, names)
     if not names:
         raise T0xError("Name what to evaluate on: --tasks (MIXTURE_OR_TASK_NAME in gin), or --data.")

@@ -4,7 +4,7 @@ import glob
 import json
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +12,7 @@ from etils import epath
 
 from t0x.errors import T0xError, first_line
 from t0x.runtime.paths import absolute, is_remote
+from t0x.sources.file_names import by_split
 from t0x.sources.files import FORMATS, format_of, read_file
 from t0x.sources.rows import Rows, concatenated
 
@@ -19,8 +20,6 @@ Location = str | os.PathLike[str]
 
 _NOT_ROWS = re.compile(r"[._].*|(readme|license|dataset_infos?|dataset_dict)(\..*)?", re.IGNORECASE)
 _UNREADABLE = re.compile(r"\.(xlsx?|feather|zip|zst|bz2|xz)$", re.IGNORECASE)  # Rows, which are not to be passed over.
-_SPLIT_IN_NAME = re.compile(r"(?<![a-z])(train|training|validation|valid|val|dev|eval|test|testing)(?![a-z])")
-_SPLITS = {"training": "train", "testing": "test"} | dict.fromkeys(["valid", "val", "dev", "eval"], "validation")
 
 
 def locations_in(data: Any) -> list[str]:
@@ -43,22 +42,22 @@ def find_files(locations: Sequence[Location]) -> list[epath.Path]:
 
 
 def splits_in(location: Location) -> dict[str, list[epath.Path]]:
-    """The files of each split, if this is a folder that holds several splits."""
-    folder = epath.Path(location).expanduser()
-    if not folder.is_dir() or (folder / "state.json").exists():
+    """The files of each split, if this is a folder or a glob that holds several splits."""
+    path = epath.Path(location).expanduser()
+    if glob.has_magic(str(path)) and not path.exists():
+        found = by_split(_files_at(path), _root_of(path))
+        return found if len(found) > 1 and "" not in found else {}
+    if not path.is_dir() or (path / "state.json").exists():
         return {}
-    if (folder / "dataset_dict.json").exists():
-        return {split: [folder / split] for split in _listed(folder / "dataset_dict.json", "splits")}
-    by_split = defaultdict(list)
-    for file in _shards(folder):
-        names = {_SPLITS.get(x, x) for x in _SPLIT_IN_NAME.findall(str(file).removeprefix(str(folder)).lower())}
-        by_split[names.pop() if len(names) == 1 else ""].append(file)
-    if len(by_split) > 1 and "" in by_split:
+    if (path / "dataset_dict.json").exists():
+        return {split: [path / split] for split in _listed(path / "dataset_dict.json", "splits")}
+    found = by_split(_shards(path), path)
+    if len(found) > 1 and "" in found:
         raise T0xError(
-            f"The files in {folder} are named for splits, but {by_split[''][0].name} is for no one split. Name the "
+            f"The files in {path} are named for splits, but {found[''][0].name} is for no one split. Name the "
             "files themselves, or give a glob."
         )
-    return dict(by_split) if len(by_split) > 1 else {}
+    return found if len(found) > 1 else {}
 
 
 def _files_at(path: epath.Path) -> list[epath.Path]:
@@ -82,13 +81,17 @@ def _files_at(path: epath.Path) -> list[epath.Path]:
 def _matches(pattern: epath.Path) -> Iterator[epath.Path]:
     if not is_remote(str(pattern)):
         return map(epath.Path, glob.iglob(str(pattern), recursive=True))
-    root = next(parent for parent in pattern.parents if not glob.has_magic(str(parent)))
+    root = _root_of(pattern)
     if "**" not in (rest := str(pattern.relative_to(root))):
         return root.glob(rest)
     from fsspec.utils import glob_translate  # epath refuses `**`.
 
     wanted = re.compile(glob_translate(rest))
     return (file for file in (_walk(root) if root.is_dir() else ()) if wanted.match(str(file.relative_to(root))))
+
+
+def _root_of(pattern: epath.Path) -> epath.Path:
+    return next(parent for parent in pattern.parents if not glob.has_magic(str(parent)))
 
 
 def _shards(folder: epath.Path) -> list[epath.Path]:

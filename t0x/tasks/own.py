@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import glob
 import math
 import os
 import re
@@ -18,6 +17,7 @@ from t0x.prompts.p3 import p3
 from t0x.prompts.template import Template
 from t0x.prompts.yaml_file import MAX_FILE_BYTES, parse_templates, templates_from
 from t0x.runtime.paths import absolute, is_remote
+from t0x.sources.file_names import FILE_SUFFIX, dataset_name, split_name
 from t0x.sources.hub import read_hub
 from t0x.sources.memory import read_in_memory
 from t0x.sources.rows import MissingDataError, Rows
@@ -28,7 +28,6 @@ from t0x.tasks.labels import Reading
 from t0x.tasks.row_formats import FIELDS, LINE_FIELD, RowFormat
 
 _HUB_NAME = re.compile(r"([\w.-]+/[\w.-]+)(?::([\w.-]+))?")
-_FILE_SUFFIX = re.compile(r"\.(jsonl?|ndjson|[ct]sv|tab|txt|parquet|arrow|xlsx?)(\.gz)?$", re.IGNORECASE)
 # Shots come from the first split. With none named `validation`, the last is evaluated.
 _SPLIT_ORDER = {"train": 0, "validation": 1, "test": 3, "dev": 4, "valid": 4, "val": 4}
 
@@ -65,9 +64,16 @@ class OwnDataset(Dataset):
 
 
 def own_dataset(
-    data: Any = None, templates: Any = None, name: str | None = None, labels: Reading | None = None, split: str = "test"
+    data: Any = None,
+    templates: Any = None,
+    name: str | None = None,
+    labels: Reading | None = None,
+    split: str | None = None,
 ) -> Dataset:
-    """`split` is what one table of rows is taken for. With no `data`, `name` is a published dataset."""
+    """With no `data`, `name` is a published dataset.
+
+    `split` is what one table of rows is taken for. By default that is the split in its files' names, or else `test`.
+    """
     if labels not in (None, "index", "text"):
         raise unknown_name("reading of labels", str(labels), ("index", "text"))
     if len(locations_in(data)) == 1:
@@ -77,7 +83,7 @@ def own_dataset(
     if templates is None and not hub and (task_file := _bigbench_file(paths)):
         return bigbench_dataset(absolute(task_file).parent.name, str(task_file))
     first = locations_in(next(iter(data.values()), None)) if isinstance(data, Mapping) else paths
-    name = name or (data if hub else _name_of(first or paths[:1]))
+    name = name or (data if hub else dataset_name(first or paths[:1]))
     own: dict[str, Any] = {"templates": () if templates is None else _read_templates(templates, name), "labels": labels}
     if data is None and templates is None:
         raise T0xError(f"Your dataset {name} needs data, templates or both.")
@@ -85,8 +91,11 @@ def own_dataset(
         return OwnDataset(**vars(find_dataset(name)), **own)
     if hub:
         dataset = OwnDataset(name, "own", Role(0), 0, hub[1], hub_config=hub[2] or "", is_on_hub=True, **own)
-        return _with_format(dataset, _any_hub_split(dataset, split)) if templates is None else dataset
-    by_split = dict(data) if isinstance(data, Mapping) else (isinstance(data, str) and splits_in(data)) or {split: data}
+        return _with_format(dataset, _any_hub_split(dataset, split or "validation")) if templates is None else dataset
+    if isinstance(data, Mapping):
+        by_split = dict(data)
+    elif not (by_split := dict(splits_in(data)) if isinstance(data, str) else {}):
+        by_split = {split or split_name(paths, find_files(paths)) or "test": data}
     if not by_split:
         raise T0xError(f"The data of {name} has no split.")
     for value in by_split.values():
@@ -95,7 +104,7 @@ def own_dataset(
     dataset = OwnDataset(name, "own", Role(0), 0, "", splits=splits, data=by_split, **own)
     if templates is not None:
         return dataset
-    sample = split if split in by_split else dataset.default_split
+    sample = split if split and split in by_split else dataset.default_split
     return _with_format(dataclasses.replace(dataset, opened={sample: (rows := dataset.read(sample))}), rows)
 
 
@@ -121,21 +130,8 @@ def _bigbench_file(paths: Sequence[str]) -> epath.Path | None:
     return next((given / name for name in TASK_FILES if given.is_dir() and (given / name).exists()), None)
 
 
-def _name_of(paths: Sequence[str]) -> str:
-    """That of its file or folder, or else what its files' names have in common, or else their folder's."""
-    if not paths:
-        return "data"
-    first = epath.Path(paths[0]).expanduser()
-    name = absolute(first).name if first.is_dir() else _FILE_SUFFIX.sub("", first.name)
-    if len(paths) > 1 or not first.exists():
-        shared = os.path.commonprefix([_FILE_SUFFIX.sub("", epath.Path(path).name) for path in paths])  # noqa: RUF071
-        folders = [parent.name for parent in absolute(first).parents if not glob.has_magic(parent.name)]
-        name = re.sub(r"[\W\d_]*([*?\[].*)?$", "", shared, count=1) or folders[0]
-    return name.replace(",", "_").strip() or "data"  # Commas separate the names of tasks.
-
-
 def _is_meant_as_file(name: str) -> bool:
-    return bool(_FILE_SUFFIX.search(name)) or epath.Path(name).parent.exists()
+    return bool(FILE_SUFFIX.search(name)) or epath.Path(name).parent.exists()
 
 
 def _read_templates(given: Any, dataset: str) -> tuple[Template, ...]:

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 FOR_THE_CATALOG = ("data_dir", "data_source", "download_missing")
 
 
-def open_source(settings: Settings, names: Iterable[str], split: str, also_named: Iterable[str] = ()) -> Source:
+def open_source(settings: Settings, names: Iterable[str], split: str | None, also_named: Iterable[str] = ()) -> Source:
     """With the user's own datasets, for which `split` is what one table of rows stands for.
 
     `names` are the tasks that were asked for, and `also_named` those that a training run evaluates.
