@@ -171,6 +171,7 @@ def test_greetings_unweighted_answers_and_a_last_question_are_not_learnt(smol):
         {"messages": [m | {"content": [{"type": "text", "text": m["content"]}]} for m in TALK]},
         {"Messages": [m | {"role": m["role"].title(), "tool_calls": None, "weight": None} for m in TALK], "tools": []},
         {"system": "Be kind.", "messages": TALK[1:], "prompt": "a one"},
+        {"conversation": TALK},
         {"messages": json.dumps(TALK)},
         {"messages": str(np.array(TALK))},
     ],
@@ -194,6 +195,39 @@ def test_conversations_are_read_as_people_save_them(smol, row, tmp_path):
 )
 def test_other_rows_are_one_exchange(smol, row, messages):
     assert examples_of(smol, row) == examples_of(smol, said(*messages, "assistant: b"))
+
+
+@pytest.mark.parametrize("completion", [TALK[4:], "d four"])
+def test_of_a_prompt_and_a_completion_that_are_turns_only_the_completion_is_learnt(smol, completion):
+    [example] = examples_of(smol, {"prompt": TALK[:4], "completion": completion})
+    assert example.pairs == examples_of(smol, TALK)[0].pairs[1:]
+
+
+@pytest.mark.parametrize("document", [{"messages": TALK}, {"conversations": [{"messages": TALK}]}])
+def test_a_json_file_may_hold_one_conversation(smol, document, tmp_path):
+    (tmp_path / "chat.json").write_text(json.dumps(document, indent=2))
+    assert next(iter(feed_of(tmp_path / "chat.json").streams(smol)[0])) == examples_of(smol, TALK)[0]
+
+
+@pytest.mark.parametrize(("cell", "learnt"), [("['Al']", ["Al", "Bo"]), ("[1]", ["['Bo', 'Cy']", "[1]"])])
+def test_a_column_of_lists_of_texts_holds_several_answers(smol, tmp_path, cell, learnt):
+    (tmp_path / "rows.csv").write_text(f"inputs,targets\nWho?,\"['Bo', 'Cy']\"\nAnd?,{cell}\n")
+    drawn = itertools.islice(feed_of(tmp_path / "rows.csv").streams(smol)[0], 2)
+    assert sorted(target for _, target in texts_of(smol, drawn)) == learnt
+
+
+def test_a_base_model_is_taught_another_models_chat_template(smol, tiny_t5, tmp_path):
+    bare = with_template(smol, None)
+    (file := tmp_path / "mine.jinja").write_text(TEMPLATES["trims"], "utf-8-sig")
+    for source, name in ((MODEL, "own"), (file, "trims")):
+        feed = feed_of([{"messages": TALK}], chat_template_from=source)
+        assert feed.check(model := feed.taught(bare)) == []
+        assert [as_laid_out(example) for own in CONVERSATIONS for example in examples_of(model, own)] == EXPECTED[name]
+    feed = feed_of([{"messages": TALK}])
+    assert "CHAT_TEMPLATE_FROM" in feed.check(feed.taught(bare))[0]
+    for model, others, cause in ((tiny_t5, {}, "decoder-only"), (bare, {"chat_template": False}, "no effect")):
+        with pytest.raises(t0x.T0xError, match=cause):
+            feed_of([{"messages": TALK}], chat_template_from=file, **others).taught(model)
 
 
 def test_only_some_of_p3s_rows_need_have_choices(tiny_t5):

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +22,7 @@ from t0x.checkpoints.tokenizer_files import (
 )
 from t0x.errors import T0xError, first_line
 from t0x.models.model import Model
+from t0x.runtime.paths import is_remote
 from t0x.settings import Settings
 from t0x.tasks.conversations import is_plain_chat_template, plain_chat_template
 from t0x.tasks.published_training import known_training, model_name
@@ -98,6 +100,27 @@ def with_vocabulary(model: Model, path: epath.PathLike | None, may_be_stock: boo
             f"{model.config.vocab_size:,} rows."
         )
     return dataclasses.replace(model, vocabulary=vocabulary)
+
+
+def with_chat_template(model: Model, source: str) -> Model:
+    """The model with the chat template of another model, or with the one in a file."""
+    if model.max_positions is None or not isinstance(model.vocabulary, Tokenizer):
+        raise T0xError(f"CHAT_TEMPLATE_FROM is for a decoder-only model with a tokenizer, and {model.name} is not one.")
+    if (path := epath.Path(source).expanduser()).suffix == ".jinja":
+        if not path.is_file():
+            raise T0xError(f"The chat template {source} does not exist.")
+        template: str | None = path.read_bytes().decode("utf-8-sig", "replace")
+    else:
+        (files := ModelFiles(source if is_remote(source) else os.path.expanduser(source))).find("config.json")
+        template = read_tokenizer_config(files)[1]
+    if not template:
+        raise T0xError(f"CHAT_TEMPLATE_FROM names {source}, which has no chat template.")
+    changes: dict[str, Any] = {"uses_chat_template": True, "has_plain_turns": False, "chat_date": None}
+    return dataclasses.replace(
+        model,
+        vocabulary=Tokenizer(model.vocabulary.model, model.vocabulary.eos, template),
+        conventions=dataclasses.replace(model.conventions, chat_template=template, **changes),
+    )
 
 
 def as_new(model: Model, vocabulary: epath.PathLike | None) -> Model:

@@ -56,7 +56,7 @@ def read_file(path: epath.Path, fields: Collection[str] = (), lines_as: str | No
             return read_table(lambda: lines_of(path), str(path), _suffix(path), fields)
         if kind is None:
             raise T0xError(f"t0x cannot tell the format of {path}. It reads {', '.join(FORMATS)}.")
-        return _json_rows(_json_texts(path), str(path))
+        return _json_rows(_json_texts(path, fields), str(path))
     except UnicodeDecodeError as error:
         raise T0xError(f"{path} is not UTF-8 text. Save it as UTF-8; in Excel, that is 'CSV UTF-8'.") from error
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
@@ -105,7 +105,7 @@ def without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
     return pa.record_batch(columns, batch.schema.names)
 
 
-def _json_texts(path: epath.Path) -> Iterator[tuple[int | None, str]]:
+def _json_texts(path: epath.Path, fields: Collection[str]) -> Iterator[tuple[int | None, str]]:
     """Each row's JSON, with its line where it has one to itself. Either kind of file is found under either suffix."""
     with open_text(path) as file:
         start = file.read(1 << 16).lstrip()
@@ -126,7 +126,8 @@ def _json_texts(path: epath.Path) -> Iterator[tuple[int | None, str]]:
             parsed = backend.parse(file.buffer, buf_size=2048, use_float=True, multiple_values=True)  # type: ignore[attr-defined]
             events = _shallow(parsed, path)
             for item in ijson.items(events, "item" if start.startswith("[") else ""):
-                yield from ((None, json.dumps(row)) for row in ([item] if start.startswith("[") else _unwrapped(item)))
+                rows = [item] if start.startswith("[") else _unwrapped(item, fields)
+                yield from ((None, json.dumps(row)) for row in rows)
         except ijson.JSONError as error:
             raise T0xError(f"{path} is not valid JSON: {first_line(error)}") from error
 
@@ -147,11 +148,13 @@ def _shallow(events: Iterable[tuple[str, str, Any]], path: epath.Path) -> Iterat
         yield event
 
 
-def _unwrapped(document: Any) -> list[Any]:
-    """The rows in a document such as {"data": [...]}, or else the document as one row."""
+def _unwrapped(document: Any, fields: Collection[str]) -> list[Any]:
+    """The rows in a document such as {"data": [...]}, or else the document as one row, as {"messages": [...]} is."""
     values = list(document.values()) if isinstance(document, dict) else []
     lists = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
-    return lists[0] if len(lists) == len(values) == 1 else [document]
+    if not len(lists) == len(values) == 1:
+        return [document]
+    return [document] if document.keys() & fields and not lists[0][0].keys() & fields else lists[0]
 
 
 def _json_rows(texts: Iterator[tuple[int | None, str]], origin: str) -> Rows:

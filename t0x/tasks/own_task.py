@@ -43,7 +43,7 @@ class OwnTask(Task):
         return dataclasses.replace(
             self,
             text_labels=frozenset(label for label in self._labels if label.is_index and self._is_text(label, rows)),
-            answer_columns=frozenset(name for name in columns if _holds_lists_of_text(name, rows)),
+            answer_columns=frozenset(name for name in columns if holds_lists_of_text(name, rows)),
         )
 
     def parsed(self, row: Row) -> Row:
@@ -189,7 +189,7 @@ def _is_scalar(value: Any) -> bool:
     return isinstance(value, str | int | float)
 
 
-def _holds_lists_of_text(column: str, rows: Rows) -> bool:
+def holds_lists_of_text(column: str, rows: Rows) -> bool:
     """A table has no other way to hold several answers. A cell such as [3, 1, 2] is left as the text that it is."""
     cells = (as_container(text) for index in rows.spread(_SAMPLE) if (text := rows.read(index).get(column)))
     return all(isinstance(cell, list) and all(isinstance(item, str) for item in cell) for cell in cells)

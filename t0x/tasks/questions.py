@@ -63,6 +63,8 @@ def ask(
 
 def why_unanswerable(prompt: Prompt, with_target: bool = True) -> str | None:
     """What keeps a model from choosing the target among the choices."""
+    if prompt.choices is None:
+        return "it has no choices. `--method generate` needs none"
     if not prompt.choices or not all(prompt.choices):
         return "a choice is empty"
     if with_target and prompt.target not in prompt.choices:

@@ -11,6 +11,7 @@ from t0x.prompts.text import Text
 from t0x.sources.rows import Rows
 from t0x.sources.tables import plain_name
 from t0x.tasks.conversations import Conversation, as_question, read_turns
+from t0x.tasks.own_task import holds_lists_of_text
 from t0x.tasks.references import with_references
 from t0x.tasks.task import NO_LABEL, Task
 
@@ -23,9 +24,10 @@ _TARGETS: dict[str, tuple[str, ...]] = {
     "inputs_pretokenized": ("targets_pretokenized",),
     "messages": (),
     "conversations": (),
+    "conversation": (),
     "inputs": ("targets",),
     "instruction": ("output", "response"),
-    "prompt": ("completion",),
+    "prompt": ("completion", "response"),
 }
 _NOT_READ = ("tools", "history")  # They are part of the prompt, which would be another without them.
 FIELDS = frozenset(_TARGETS).union(*_TARGETS.values(), _CONTEXTS, _NOT_READ, [_CHOICES, _SYSTEM])
@@ -35,6 +37,9 @@ FIELDS = frozenset(_TARGETS).union(*_TARGETS.values(), _CONTEXTS, _NOT_READ, [_C
 class RowFormat:
     input_field: str
     has_choices: bool
+    holds_conversations: bool = False
+    # Of a table, those whose cells spell lists of answers.
+    answer_columns: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
     in_training: bool = False  # Then a row with messages is a `Conversation`, up to its last answer.
 
     @classmethod
@@ -44,7 +49,8 @@ class RowFormat:
             raise T0xError(f"{dataset} has no rows.")
         row = {plain_name(str(name)): value for name, value in rows.read(0).items()}
         for name in (name for name in _TARGETS if name in row):
-            return cls(name, _is_given(row.get(_CHOICES)))
+            is_chat = not _TARGETS[name] or (name == "prompt" and _as_messages(row[name]) is not None)
+            return cls(name, _is_given(row.get(_CHOICES)), is_chat)
         raise T0xError(
             "Your data needs templates: give --templates FILE.yaml (TEMPLATES in gin). Only rows with one of the "
             f"fields {', '.join(_TARGETS)} need none, and {rows.where(0)} has "
@@ -60,19 +66,16 @@ class RowFormat:
         return Template(dataset, "as written", jinja, metrics=("Squad", "ROUGE"))
 
     def read(self, row: Row, with_target: bool) -> Prompt:
-        choices = tuple(_text(x, _CHOICES) for x in _items(row, _CHOICES)) if self.has_choices else None
+        has_choices = self.has_choices and _is_given(row.get(_CHOICES))
+        choices = tuple(_text(x, _CHOICES) for x in _items(row, _CHOICES)) if has_choices else None
         system = _system(row) if self.holds_conversations or self.input_field == "instruction" else ""
         if self.holds_conversations:
-            return self._conversation(_items(row, self.input_field), system, choices, with_target)
+            return self._conversation(self._messages(row), system, choices, with_target)
         text = self._input(row, system)
         if not with_target:
             return Prompt(text, "", choices)
         answers = self._answers(row)
         return with_references(Prompt(text, answers[0], choices), answers)
-
-    @property
-    def holds_conversations(self) -> bool:
-        return not _TARGETS[self.input_field]
 
     @property
     def _contexts(self) -> tuple[str, ...]:
@@ -87,12 +90,26 @@ class RowFormat:
         text.fields = fields
         return text
 
+    def _messages(self, row: Row) -> list[Any]:
+        """Where a prompt and its completion are both turns, as in TRL, only the completion is learnt."""
+        messages = _items(row, self.input_field)
+        if not _TARGETS[self.input_field]:
+            return messages
+        messages = [own | {"weight": 0} if isinstance(own, dict) else own for own in messages]
+        if (completion := row.get(self._target_field(row))) in (None, ""):
+            return messages
+        return messages + (_as_messages(completion) or [{"role": "assistant", "content": completion}])
+
+    def _target_field(self, row: Row) -> str:
+        names = _TARGETS[self.input_field]
+        return next((name for name in names if row.get(name) is not None), names[0])
+
     def _answers(self, row: Row) -> list[str]:
         if "is_correct" in row and self.input_field == "inputs_pretokenized":
             raise RenderError("P3's `_score_eval` rows have wrong targets too. Use the same task without that ending")
-        names = _TARGETS[self.input_field]
-        name = next((name for name in names if row.get(name) is not None), names[0])
-        given = row[name] if isinstance(row.get(name), list) else [row.get(name)]
+        name = self._target_field(row)
+        given = as_container(row[name]) if name in self.answer_columns and row.get(name) else row.get(name)
+        given = given if isinstance(given, list) else [row.get(name)]
         answers = [text for answer in given if answer is not None and (text := _text(answer, name))]
         if not answers or (answers == [NO_LABEL] and not self.in_training):  # T0 did train on those.
             raise _no_target(f"it has no {name!r}" if row.get(name) is None else f"its {name!r} is {row[name]!r}")
@@ -129,7 +146,9 @@ class WrittenTask(Task):
     def for_rows(self, rows: Rows, with_target: bool = True) -> "WrittenTask":
         if not rows.count:
             raise T0xError(f"{self.dataset.name} has no rows.")
-        return self
+        columns = _TARGETS[self.row_format.input_field] if rows.is_table else ()
+        listed = frozenset(name for name in columns if holds_lists_of_text(name, rows))
+        return dataclasses.replace(self, row_format=dataclasses.replace(self.row_format, answer_columns=listed))
 
     def render(self, row: Row, index: int, *, seed: int = 0, epoch: int = 0, with_target: bool = True) -> Prompt:
         return self.row_format.read(row, with_target)
@@ -149,6 +168,13 @@ def _system(row: Row) -> str:
     for name in (name for name in _NOT_READ if _is_given(row.get(name))):
         raise RenderError(f"t0x does not read its field {name!r}. Write that into its text, or remove it")
     return "" if row.get(_SYSTEM) is None else _text(row[_SYSTEM], _SYSTEM)
+
+
+def _as_messages(value: Any) -> list[Any] | None:
+    """A table's cell may spell them."""
+    items = as_container(value) if isinstance(value, str) else value
+    is_turns = isinstance(items, list) and items and all(isinstance(x, dict) and "role" in x for x in items)
+    return list(items or ()) if is_turns else None
 
 
 def _no_target(lack: str) -> RenderError:

@@ -46,7 +46,9 @@ class Conventions:
     def overridden(self, settings: Settings) -> "Conventions":
         """With what the settings say in place of the model's own."""
         if settings.chat_template and not self.chat_template:
-            raise T0xError("CHAT_TEMPLATE is True, but the model has no chat template.")
+            raise T0xError(
+                "CHAT_TEMPLATE is True, but the model has no chat template. Training takes CHAT_TEMPLATE_FROM."
+            )
         given = {"input_eos": settings.input_eos, "uses_chat_template": settings.chat_template}
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         return replace(self, **changes)

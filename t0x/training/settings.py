@@ -42,6 +42,7 @@ class TrainSettings(Settings, frozen=True):
     mixing_rate: Part = None
     train_sample: Count | None = None
     initial_checkpoint_path: Location | None = None
+    chat_template_from: Location | None = None
     restore_optimizer: bool = True
     restore_step: bool = True
     architecture: Part = None

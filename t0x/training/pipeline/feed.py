@@ -61,6 +61,9 @@ def training_source(settings: TrainSettings) -> Source:
 def open_feed(settings: TrainSettings, source: Source, host_groups: int = 1) -> Feed:
     if not is_seqio(settings):
         refuse(settings, "is for SeqIO tasks of your own", "validation_settings", "data_seed")
+    if settings.corpus or is_seqio(settings) or settings.chat_template is False:
+        reason = "has no effect with CORPUS, MIXTURE_OR_TASK_MODULE or CHAT_TEMPLATE = False"
+        refuse(settings, reason, "chat_template_from")
     if settings.corpus:
         refuse(settings, "is for tasks, and CORPUS has no splits", "train_split", "validation_rows", "validation_seed")
         return CorpusFeed(settings)

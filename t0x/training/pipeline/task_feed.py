@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from t0x.checkpoints.conventions import as_trained
+from t0x.checkpoints.conventions import as_trained, with_chat_template
 from t0x.errors import T0xError, unknown_name
 from t0x.evaluation.metrics import check_metric_names
 from t0x.models.model import Model
@@ -27,6 +27,11 @@ from t0x.training.pipeline.mixing import MixtureStream, for_choices, has_example
 from t0x.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
+
+_PLAIN_TURNS = (
+    "The model has no chat template, so it learns conversations as plain text. To teach it a chat model's format, "
+    "name that model in CHAT_TEMPLATE_FROM."
+)
 
 
 def mixing_of(settings: TrainSettings) -> Mixing:
@@ -92,6 +97,8 @@ class TaskFeed:
             self.description["rates"] = self._by_dataset(lambda task: f"{task.rate:.9g}")
 
     def taught(self, model: Model, resumed_format: int = 0) -> Model:
+        if self.settings.chat_template_from and not resumed_format:
+            model = with_chat_template(model, self.settings.chat_template_from)
         model.encoding(self.settings)  # Raises if it has no vocabulary.
         model = as_trained(model, self.settings, self.direction, resumed_format)
         if any(isinstance(p.task, WrittenTask) and p.task.row_format.holds_conversations for p in self.parts):
@@ -108,7 +115,8 @@ class TaskFeed:
         steps = self.settings.train_steps_relative or (self.settings.train_steps or 0) - model.step
         prompts = 0 if quick else max(OWN_PROMPTS, steps * self.settings.batch_size)
         counts = check_examples(self._parts(model, with_choices) + validated, model.encoding(self.settings), prompts)
-        return list(notes(counts, self.settings.task_feature_lengths))
+        is_base = model.conventions.has_plain_turns and not model.conventions.chat_template
+        return [*[_PLAIN_TURNS] * is_base, *notes(counts, self.settings.task_feature_lengths)]
 
     def streams(self, model: Model, with_choices: bool = False) -> list[ExampleStream]:
         shared = self._parts(model, with_choices), model.encoding(self.settings), self.settings.random_seed
