@@ -340,3 +340,14 @@ def test_neither_jax_nor_tensorflow_is_imported(project):
     code = "import sys; from t0x.cli.main import main; sys.exit(main() or bool({'jax', 'tensorflow'} & {*sys.modules}))"
     command = [sys.executable, "-c", code, "contamination", *flags, f"--data_dir={project.folder / 'data'}"]
     subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+
+
+def test_your_own_rows_are_looked_for_with_or_without_templates(run, tmp_path):
+    (corpus := tmp_path / "corpus.jsonl").write_bytes(json_lines([words("a", 20), words("b", 20)]))
+    rows = [{"messages": [{"role": "user", "content": words(x, 16)}], "note": words(y, 16)} for x, y in ("cb", "ac")]
+    file = write_rows(tmp_path, "own", "hellaswag", rows)
+    (tmp_path / "t.yaml").write_text("jinja: '{{ note }} ||| {{ label }}'")
+    for row, flags in ((1, []), (0, ["--templates", tmp_path / "t.yaml"])):
+        folder = tmp_path / f"out{row}"
+        assert run("contamination", "--corpus", corpus, "--data", file, "--output_dir", folder, *flags)[0] == 0
+        assert [match["row"] for match in read_lines(folder / "matches.jsonl")] == [row]

@@ -18,9 +18,9 @@ def add_contamination(commands: Any) -> None:
         metavar="FILES",
         help="JSON Lines or text, gzipped or not: files, folders, globs or tfds:NAME[@SPLIT], comma-separated",
     )
-    parser.add_argument(
-        "--tasks", action=CommaSeparated, required=True, help="datasets, tasks or mixtures, comma-separated"
-    )
+    parser.add_argument("--tasks", action=CommaSeparated, help="datasets, tasks or mixtures, comma-separated")
+    parser.add_argument("--data", nargs="+", action="extend", metavar="FILE", help="rows of your own to look for")
+    parser.add_argument("--templates", metavar="FILE.yaml", help="only the fields that these read are looked for")
     parser.add_argument("--output_dir", required=True, help="for results.json and matches.jsonl; a scan resumes there")
     parser.add_argument("--overwrite", action="store_true", help="replace the results of another check")
     add_data_flags(parser)
@@ -36,4 +36,4 @@ def _find_contamination(flags: argparse.Namespace) -> None:
     from t0x.contamination.check import find_contamination
 
     given = {name: value for name, value in vars(flags).items() if name not in ("run", GIVEN) and value is not None}
-    print(find_contamination(**given))
+    print(find_contamination(**{"tasks": None} | given))

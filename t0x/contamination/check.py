@@ -5,6 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import joblib
 from etils import epath
@@ -19,18 +20,20 @@ from t0x.contamination.tokens import RULE
 from t0x.errors import T0xError
 from t0x.runtime.claims import claimed
 from t0x.runtime.files import whole_or_nothing
-from t0x.tasks.mixtures import find_tasks
-from t0x.tasks.source import Source
-from t0x.tasks.splits import require_tasks
+from t0x.settings import Settings
+from t0x.tasks.mixtures import find_tasks, split_names, unnamed
+from t0x.tasks.splits import open_source, require_tasks
 
 log = logging.getLogger(__name__)
 
 
 def find_contamination(
     corpus: epath.PathLike | Iterable[epath.PathLike],
-    tasks: str | Iterable[str],
+    tasks: str | Iterable[str] | None,
     output_dir: epath.PathLike,
     *,
+    data: Any = None,
+    templates: Any = None,
     data_dir: epath.PathLike | None = None,
     data_source: str = "hub",
     download_missing: bool = False,
@@ -43,7 +46,7 @@ def find_contamination(
     beam: str | None = None,
     overwrite: bool = False,
 ) -> report.Contamination:
-    """Finds the rows of `tasks` that share `min_tokens` consecutive tokens with a document of `corpus`.
+    """Finds the rows of `tasks` or `data` that share `min_tokens` consecutive tokens with a document of `corpus`.
 
     Writes `results.json` and `matches.jsonl`, and continues any scan that `output_dir` holds. The arguments are the
     flags of `t0x contamination`, which docs/contamination.md describes.
@@ -72,8 +75,13 @@ def find_contamination(
     files = find_files(names, left_out=outputs)
     if data_source == "p3":
         raise T0xError("P3 has only finished prompts, and the search is for the rows' own fields. Use another source.")
-    source = Source(data_dir, data_source, download_missing=download_missing)
-    opened = require_tasks(find_tasks(tasks), split, source, skip_missing=skip_missing)
+    rows = {"data": data, "templates": templates, "data_dir": data_dir, "data_source": data_source}
+    named = split_names(tasks) if tasks else []
+    source = open_source(Settings.checked(rows | {"download_missing": download_missing}), named, split)
+    if not (named := named + unnamed(source.own, named)):
+        raise T0xError("Name the rows to look for: --tasks, or --data.")
+    found = find_tasks(named, own=source.own)
+    opened = require_tasks(found, split, source, skip_missing=skip_missing, with_target=False)
     examples = examples_of(opened.found, limit)
     texts = hashlib.sha256(json.dumps(examples).encode()).hexdigest()[:16]
 

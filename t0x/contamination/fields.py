@@ -53,13 +53,13 @@ def examples_of(parts: Sequence[TaskRows], limit: int | None) -> list[Example]:
     read_by_templates: dict[str, set[str]] = defaultdict(set)
     for part in parts:
         read_by_templates[part.task.dataset.name] |= part.task.template.fields
-    examples = []
+    examples, own = [], {part.task.dataset.name for part in parts if part.task.is_strict}
     for (dataset, split), rows in {(part.task.dataset.name, part.split): part.rows for part in parts}.items():
         if not rows.count:
             raise T0xError(f"The {split} split of {dataset} has no rows.")
         for index in range(rows.count)[:limit]:
             try:
-                fields = _fields(dataset, rows.read(index), read_by_templates[dataset])
+                fields = _fields(None if dataset in own else dataset, rows.read(index), read_by_templates[dataset])
             except KeyError as error:
                 raise T0xError(f"Row {index} of {dataset} {split} lacks the field {error}.") from error
             except (TypeError, AttributeError) as error:
@@ -70,8 +70,9 @@ def examples_of(parts: Sequence[TaskRows], limit: int | None) -> list[Example]:
     return examples
 
 
-def _fields(dataset: str, row: Row, read_by_templates: set[str]) -> dict[str, Any]:
-    if texts := _TEXTS.get(dataset) or _TEXTS.get(dataset.partition("/")[0]):
+def _fields(dataset: str | None, row: Row, read_by_templates: set[str]) -> dict[str, Any]:
+    """`dataset` is None for a user's own, whose name says nothing of its fields."""
+    if dataset and (texts := _TEXTS.get(dataset) or _TEXTS.get(dataset.partition("/")[0])):
         return {"all": texts(row)}
     if read_by_templates.issuperset(_APART):
         return {field: row[field] for field in _APART}
