@@ -8,6 +8,7 @@ import random
 
 import numpy as np
 import pytest
+import tokenizers
 
 import t0x
 from t0x.prompts.letters import with_lettered_options
@@ -16,6 +17,7 @@ from t0x.settings import FeatureLengths, Settings
 from t0x.tasks.conversations import as_question, latest
 from t0x.tokens.chat import ChatTemplate
 from t0x.tokens.encoding import shortened
+from t0x.tokens.tokenizer import Tokenizer
 from t0x.training.pipeline import batches
 from t0x.training.pipeline.feed import open_feed, training_source
 from t0x.training.pipeline.packing import Packer, RowShape
@@ -149,6 +151,28 @@ def test_an_answer_that_is_cut_does_not_teach_to_stop(smol, base):
         cut, whole = (example.targets for example in examples_of(model, talk, targets=8))
         assert (len(cut), cut[-1] != model.vocabulary.eos, whole[-1]) == (8, True, model.vocabulary.eos)
     assert "targets cut" in "".join(feed_of([{"messages": talk}], targets=8).check(smol))
+
+
+@pytest.mark.parametrize(
+    ("ending", "answer", "expected"),
+    [
+        ("'<think></think>' if enable_thinking is false", "b", ("<think></think>", "b")),
+        ("'<think></think>' if enable_thinking is false", "<think>Hm.</think>b", ("", "<think>Hm.</think>b")),
+        ("'<think>'", "<think>Hm.</think>b", ("<think>", "Hm.</think>b")),
+    ],
+)
+def test_an_answer_with_reasoning_opens_it_once(smol, ending, answer, expected):
+    source = TEMPLATES["trims"] + "{% if add_generation_prompt %}{{ " + ending + " }}{% endif %}"
+    tokenizer = tokenizers.Tokenizer.from_buffer(smol.vocabulary.model)
+    tokenizer.add_tokens(["<think>", "</think>"])
+    model = dataclasses.replace(
+        with_template(smol, source), vocabulary=Tokenizer(tokenizer.to_str().encode(), 2, source)
+    )
+    for row in (said("user: a", f"assistant: {answer}"), {"inputs": "a", "targets": answer}):
+        [(context, target)] = texts_of(model, examples_of(model, row, control_tokens=True))
+        assert (context.removeprefix("user\naassistant\n"), target) == expected
+    with pytest.raises(t0x.T0xError, match=r"row 0 .*CONTROL_TOKENS"):
+        feed_of([{"inputs": "a", "targets": "<think>"}]).check(model)
 
 
 def test_a_row_cannot_end_a_turn(smol):

@@ -118,7 +118,7 @@ def with_chat_template(model: Model, source: str) -> Model:
     changes: dict[str, Any] = {"uses_chat_template": True, "has_plain_turns": False, "chat_date": None}
     return dataclasses.replace(
         model,
-        vocabulary=Tokenizer(model.vocabulary.model, model.vocabulary.eos, template),
+        vocabulary=Tokenizer(model.vocabulary.model, model.vocabulary.eos, template, rows=model.config.vocab_size),
         conventions=dataclasses.replace(model.conventions, chat_template=template, **changes),
     )
 

@@ -37,6 +37,11 @@ class ChatTemplate:
         except Exception as error:  # A template is a program: it can raise anything.
             raise T0xError(f"The model's chat template failed: {first_line(error)}") from error
 
+    def with_variables(self, **variables: Any) -> "ChatTemplate":
+        other = ChatTemplate(self.source, {})
+        other._variables = self._variables | variables
+        return other
+
     def continued(self, turns: Turns) -> str:
         """With the last turn left open, for the model to go on with."""
         role, content = turns[-1]

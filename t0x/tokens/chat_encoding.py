@@ -6,11 +6,15 @@ from typing import Any
 
 from t0x.errors import T0xError
 from t0x.prompts.letters import split_off_options
+from t0x.prompts.template import Prompt
 from t0x.prompts.text import ESCAPE, Controls, Text, Turns, escaped, unescaped
 from t0x.tasks.conversations import latest
+from t0x.tasks.task import Direction
 from t0x.tokens.chat import PLACEHOLDER, ChatTemplate
 from t0x.tokens.encoding import CausalEncoding, Context, Pair, Shots
 from t0x.tokens.vocabulary import Tokens
+
+_THINK = "<think>"
 
 
 class ChatEncoding(CausalEncoding):
@@ -21,7 +25,7 @@ class ChatEncoding(CausalEncoding):
 
     def __init__(self, template: ChatTemplate, wraps: bool, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._template, self._wraps = template, wraps
+        self._template, self._wraps, self._arguments = template, wraps, arguments
         self._render = functools.lru_cache(64)(template.render)
         self._bare = functools.lru_cache(1024)(self._vocabulary.encode_bare)
         self.settings_used["chat_template"] = wraps
@@ -39,10 +43,28 @@ class ChatEncoding(CausalEncoding):
     def as_seen(self, choice: str) -> Tokens:
         return self.answer_tokens("?", choice)[: self._lengths.targets]
 
+    def training_pair(self, prompt: Prompt, answer: str, direction: Direction = "direct") -> Pair:
+        encoding, answer = self._for_reasoning(answer) if direction == "direct" else (self, answer)
+        return encoding._directed(prompt, answer, direction, (), ends=True)
+
     def turn_pair(self, question: str, answer: str) -> Pair:
-        if not (context := self._context(question, ())).turns:
+        encoding, answer = self._for_reasoning(answer)
+        if not (context := encoding._context(question, ())).turns:
             return super().turn_pair(question, answer)
-        return self._pair(context, self._as_written(context, answer), ends=True)
+        return encoding._pair(context, encoding._as_written(context, answer), ends=True)
+
+    def _for_reasoning(self, answer: str) -> tuple["ChatEncoding", str]:
+        """An answer that opens with reasoning needs a prompt that has not closed it, as Qwen 3's has by default."""
+        if not (self._wraps and answer.lstrip().startswith(_THINK) and _THINK in self._opening):
+            return self, answer
+        if self._escaped(_THINK) != _THINK:
+            raise T0xError(f"its answer starts with {_THINK}, which is a token only with CONTROL_TOKENS = True")
+        is_opened = self._thinking._opening.rstrip().endswith(_THINK)  # As DeepSeek-R1's prompt does.
+        return self._thinking, answer.lstrip().removeprefix(_THINK).lstrip() if is_opened else answer
+
+    @functools.cached_property
+    def _thinking(self) -> "ChatEncoding":
+        return ChatEncoding(self._template.with_variables(enable_thinking=True), True, *self._arguments)
 
     def _as_written(self, context: Context, answer: str) -> str:
         """A conversation's answer as the template writes it, which may trim it or put something before it."""
