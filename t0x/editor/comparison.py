@@ -42,7 +42,9 @@ def _answers_differ(one: Prediction, other: Prediction) -> bool:
     """`good` under one wording and `yes` under another may be the same answer."""
     if one.predicted_text == other.predicted_text:
         return False
-    if not (one.choices and other.choices) or set(one.choices) == set(other.choices):
+    if not (one.choices and other.choices):  # Generated texts can be compared only if they aim at the same words.
+        return one.target_text == other.target_text and not (one.is_correct and other.is_correct)
+    if set(one.choices) == set(other.choices):
         return True
     if one.target is None:
         return one.prediction != other.prediction

@@ -192,6 +192,8 @@ def test_tries_differ_where_their_answers_mean_different_things():
     assert compare(*unlabelled)[:3] == (2, [1], None)
     written = [tried((), "ttt", texts, "f1", f1) for texts, f1 in [("abc", [50, 20, 0]), ("axy", [50, 30, 0])]]
     assert compare(*written) == (3, [1, 2], "f1", 0, 1, 1.0)
+    generated = tried((), ["no", "no", "yes", "yes", "yes"], ["no", "yes", "no", "no", "yes"])
+    assert compare(plain, generated) == (5, [2], "accuracy", 1, 0, 1.0)
 
 
 def test_the_best_try_is_among_those_with_the_same_rows_and_metric():

@@ -183,6 +183,7 @@ class TestLambada:
 
     def test_a_template_with_choices_is_generated_as_its_own_task_is(self, page, workspace, run):
         name = next(draft.name for draft in workspace.built_in("lambada") if draft.answer_choices)
+        page.select_option("#method", "rank")
         page.select_option("#dataset", "lambada")
         page.locator("#built_in").get_by_text(name, exact=True).click()
         settle(page)
@@ -208,7 +209,7 @@ def test_tries_are_kept_and_compared_through_typing_paging_and_a_reload(page, ru
     expect(page.locator("#tries strong")).to_have_text(results)
     expect(page.locator("#tries tr").first).to_contain_text(re.compile(r"Good or bad.*good \|\|\| bad.*Direct, 7 rows"))
     best = max(enumerate((first, second), 1), key=lambda pair: pair[1].tasks[0].accuracy)[0]
-    expect(page.locator("#best")).to_have_text(f"Best so far: try {best}, with {results[-best]} (Direct).")
+    expect(page.locator("#best strong")).to_have_text(f"Best so far: try {best}, with {results[-best]} (Direct).")
     good = sum(one.predicted_text == "good" for one in first.predictions)
     expect(page.locator("#tries tr").last).to_contain_text(f"predicted: bad {7 - good} (true 4), good {good} (true 3)")
     pairs = list(zip(second.predictions, first.predictions, strict=True))
@@ -251,7 +252,7 @@ def test_templates_are_added_renamed_copied_and_deleted_and_each_is_undone(page,
     new = f"New. {JINJA}"
     page.fill("#name", "second")
     page.fill("#jinja", new)
-    expect(page.locator("#save")).to_have_text("Save as a new template")
+    expect(page.locator("#save")).to_have_text("Save as new")
     after("#save", "Saved 'second'. 'plain' is as it was.", both := {"plain": JINJA, "second": new})
     page.once("dialog", lambda dialog: dialog.accept("other"))
     after("#rename", "Renamed 'second' to 'other'.", renamed := {"plain": JINJA, "other": new})

@@ -32,6 +32,7 @@ function leaveFor(name) {
   const isCarried = !place.dataset && isUnsaved();  // What was typed before there was any dataset.
   if (isCarried) delete edits()[keyOf(NEW_TEMPLATE)];
   Object.assign(place, { dataset: name, split: "" });
+  $("method").value = place.method = "";  // What suited one dataset may not suit the next.
   if (isCarried) edits()[keyOf(NEW_TEMPLATE)] = { opened: NEW_TEMPLATE, draft: draft() };
   forgetRows();
   $("split").replaceChildren();

@@ -40,7 +40,7 @@ export function markOpened() {
   }
   const { kind, draft: { name } } = place.opened;
   const hasNewName = kind === "saved" && draft().name.trim() !== name.trim();
-  $("save").textContent = kind === "built_in" ? "Save a copy" : hasNewName ? "Save as a new template" : "Save";
+  $("save").textContent = kind === "built_in" ? "Save a copy" : hasNewName ? "Save as new" : "Save";
   for (const id of ["rename", "copy", "delete"]) $(id).hidden = kind !== "saved";
   $("unsaved").hidden = !isUnsaved();
 }

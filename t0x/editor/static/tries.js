@@ -11,16 +11,17 @@ const MOST_LABELS = 6;
 let history = [];
 
 const figure = ([name, value]) => `${name} ${value.toFixed(1)}`;
+const restoreButton = (tried) => button("Put in the form", () => restore(tried), "link");
 
 export function showTries(tries) {
   history = tries;
   place.tries = place.tries.filter((number) => number <= tries.length);
-  if (!place.tries.length && tries.length) place.tries = [tries.length];
+  if (!place.tries.length && tries.length) place.tries = [tries.length, tries.at(-1).rival].filter(Boolean);
   const [shown = "", other = ""] = place.tries;
   const options = tries.map(({ number }) => [number, `try ${number}`]).reverse();
   $("history").hidden = !tries.length;
   $("tries").replaceChildren(...tries.map(line).reverse());
-  $("best").textContent = bestBeside(tries[shown - 1]);
+  $("best").replaceChildren(...bestBeside(tries[shown - 1]));
   fillSelect("shown_try", options, shown);
   fillSelect("other_try", [["", "no other"], ...options.filter(([number]) => number !== shown)], other);
   $("warnings").replaceChildren(...(tries[shown - 1]?.warnings ?? []).map(note));
@@ -28,9 +29,10 @@ export function showTries(tries) {
 
 // The table scrolls, so the best try may be out of sight.
 function bestBeside(shown) {
-  if (!shown?.rival) return "";
-  const { number, metric, headline, method } = shown.is_best ? shown : history[shown.rival - 1];
-  return `Best so far: try ${number}, with ${figure([metric, headline])} (${titleOf(method)}).`;
+  if (!shown?.rival) return [];
+  const best = shown.is_best ? shown : history[shown.rival - 1];
+  const result = `${figure([best.metric, best.headline])} (${titleOf(best.method)})`;
+  return [element("strong", "", `Best so far: try ${best.number}, with ${result}.`), " ", restoreButton(best)];
 }
 
 // A wording often fails by pushing the model to one label.
@@ -45,7 +47,6 @@ function line(tried) {
   const { number, draft: { name, jinja, answer_choices }, method, metric, headline, others, scored } = tried;
   const result = element("strong", "", headline === null ? "no labels" : figure([metric, headline]));
   result.title = Object.entries(others).map(figure).join(", ");
-  const restoring = button("Put in the form", () => restore(tried), "link");
   return element("tr", place.tries.includes(number) ? "chosen" : "",
     element("td", "", String(number)),
     element("td", "",
@@ -54,7 +55,7 @@ function line(tried) {
       note(labelCounts(tried)),
     ),
     element("td", "", result, tried.is_best ? element("span", "good", " best") : "",
-      note(`${titleOf(method)}, ${rowCount(scored)}`), restoring),
+      note(`${titleOf(method)}, ${rowCount(scored)}`), restoreButton(tried)),
   );
 }
 
