@@ -321,6 +321,32 @@ def test_only_another_answer_is_a_disagreement(changes, rows):
     assert report.to_pandas("disagreements")["row"].tolist() == rows
 
 
+def test_a_run_with_one_prompt_of_its_own_is_set_against_each_of_the_others():
+    other_question = prompt("1111", "other", target=lambda p: 0, prediction=lambda p: 0)
+    many = results(prompt("1100", "p0"), prompt("1011", "p1"), other_question)
+    found = compare({"mcp": results(prompt("1110", "own")), "rank": many}).to_pandas("disagreements")
+    assert found[["template", "row", "mcp credit"]].values.tolist() == [
+        ["own / p0", 2, 1], ["own / p1", 1, 1], ["own / p1", 3, 0],
+    ]  # fmt: skip
+
+
+def test_each_score_has_an_interval():
+    # The standard error is 100 * sqrt(0.6 * 0.4 / 1000) = 1.55.
+    report = compare(quiz(*["1" * 600 + "0" * 400] * 3))
+    found = line(report, "intervals")
+    assert [found[key] for key in ("median", "low", "high", "chance")] == pytest.approx([60, 56.96, 63.04, 50], abs=0.3)
+    assert f"60.0 [{found['low']:.1f}, {found['high']:.1f}]" in str(report)
+    axes = report.dot_figure().axes[0]
+    [drawn] = [own for own in axes.lines if own.get_label() == "interval"]
+    assert list(drawn.get_ydata()) == [found["low"], found["high"]]
+    assert [text.get_text() for text in axes.texts] == ["60.0"]
+
+
+def test_a_note_that_holds_for_several_runs_is_given_once():
+    report = compare({"a": quiz("1100"), "b": quiz("1100", shots=1), "c": quiz("1110", shots=1)})
+    assert report.notes == ["b, c against a: the protocols differ: shots is 1 against 0."]
+
+
 def test_labels_are_counted():
     written = {"choices": lambda p: (), "target": lambda p: "ab"[p.row % 2], "prediction": lambda p: "aaa?"[p.row]}
     varying = {"choices": lambda p: (f"a{p.row}", f"b{p.row}")}

@@ -135,6 +135,27 @@ def test_the_score_that_decided_is_shown(page, tmp_path, no_figures, is_saved):
     assert "the log-likelihood per token" in page.inner_text("#prompts")
 
 
+def test_an_ensembles_scores_are_not_normalized_again(page, tmp_path, no_figures):
+    # "no" wins in every prompt and in the ensemble. Divided by the tokens once more, it would seem to lose.
+    scored = {"scores": lambda p: (-1.0, -3.3), "tokens": lambda p: (1, 3)}
+    members = results(prompt("1010", "a", **scored), prompt("1010", "b", **scored)).normalized("token")
+    open_whole(page, t0x.compare(t0x.ensemble(members)).save(tmp_path))
+    assert_the_winners_lead(page, ".error")
+    assert "That score is the ensemble's log-probability." in page.inner_text("#prompts")
+
+
+def test_a_score_stays_on_the_line_of_its_mark_on_a_phone(page, tmp_path, no_figures):
+    runs = [results(prompt(own, scores=lambda p: (-109.73, -126.22))) for own in ("1100", "1010", "0000")]
+    page.set_viewport_size({"width": 390, "height": 800})
+    open_whole(page, t0x.compare(runs).save(tmp_path))
+    lines = """cells => cells.map(cell => {
+        const range = new Range();
+        range.selectNodeContents(cell);
+        return range.getClientRects().length;
+    })"""
+    assert set(page.locator(".predicted").evaluate_all(lines)) == {1}
+
+
 def test_the_count_of_errors_agrees_with_the_accuracy(page, tmp_path, no_figures):
     open_whole(page, t0x.compare(quiz("1x" * 10)).save(tmp_path))
     assert "10 wrong of 20 (10 invalid)" in page.inner_text(".prompt > summary")

@@ -1,7 +1,7 @@
-"""A paired bootstrap over rows, for the difference between two runs on one split."""
+"""A bootstrap over the rows of one split: for a run's score, and paired for the difference between two runs."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -45,23 +45,28 @@ def _from_counts(prompt: PromptRecord, rows: np.ndarray) -> Callable[[np.ndarray
     return lambda weights: np.array([compute(totals) for totals in (weights[:, places] @ table).astype(int).tolist()])
 
 
+def resampled(of: Headlines, count: int, seed: int) -> np.ndarray:
+    """On `count` rows, as [1 + RESAMPLES, (median, mean)]. Line 0 is for the rows as they are."""
+    return np.concatenate([_statistics(of, weights) for weights in _draws(count, seed)])
+
+
 def paired_differences(first: Headlines, second: Headlines, count: int, seed: int) -> np.ndarray:
-    """Second minus first on `count` rows, as [1 + RESAMPLES, (median, mean)]. Line 0 is for the rows as they are.
+    """Second minus first, in the shape that `resampled` gives.
 
     Every prompt of both runs gets the same resampled rows, since a row that is hard for one is hard for the others.
     """
+    return np.concatenate([_statistics(second, own) - _statistics(first, own) for own in _draws(count, seed)])
+
+
+def _draws(count: int, seed: int) -> Iterator[np.ndarray]:
+    """How often each row is drawn, as [resample, row], some resamples at a time. The first has each row once."""
     generator = np.random.default_rng(seed)
-
-    def differences(weights: np.ndarray) -> np.ndarray:
-        return _statistics(second, weights) - _statistics(first, weights)
-
-    parts = [differences(np.ones((1, count)))]
+    yield np.ones((1, count))
     step = max(1, _CELLS_AT_ONCE // count)
     for start in range(0, RESAMPLES, step):
         drawn = generator.integers(count, size=(min(step, RESAMPLES - start), count))
         drawn += count * np.arange(len(drawn))[:, None]  # So that one call counts the draws of every resample.
-        parts.append(differences(np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)))
-    return np.concatenate(parts)
+        yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
 
 
 def _statistics(of: Headlines, weights: np.ndarray) -> np.ndarray:

@@ -36,7 +36,8 @@ class Comparison:
         return list(dict.fromkeys([*self.settings, *(name for own in self.differences for name in own.unlike)]))
 
     def notes(self) -> Iterator[str]:
-        pair = f"{self.run.name} against {self.baseline.name}"
+        """Each continues the name of the run, or the names of all the runs to which it applies."""
+        pair = f"against {self.baseline.name}"
         if self.settings:
             changes = "; ".join(_change(name, *values) for name, values in self.settings.items())
             yield f"{pair}: the protocols differ: {changes}."

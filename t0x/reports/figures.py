@@ -17,8 +17,10 @@ from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
 from t0x.evaluation.metrics import ACCURACY, OTHER_FIGURES, TEXT_FIGURES
+from t0x.evaluation.table import float_format
 from t0x.reports.dataset_names import SHORT_NAMES
 from t0x.reports.formats import one_line
+from t0x.reports.intervals import median_interval
 from t0x.reports.published import Series, published_beside
 from t0x.reports.runs import RunRecord, Split, SplitRecord, records_by_split
 
@@ -29,6 +31,7 @@ _MOST_NAMED_RUNS, _LONGEST_WORD = 6, 12  # Beyond these, a legend names the runs
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"]
 _MARKERS = {"T5+LM": "v", "T0 3B": "s", "T0 11B": "D", "Flipped 3B": "^", "GPT-3": "*", "T0+": "P", "T0++": "X"}
 _GREY = "#444444"
+_IN_PERCENT = (*OTHER_FIGURES, *TEXT_FIGURES)
 
 
 class _NotebookFigure(Figure):
@@ -67,11 +70,13 @@ def dot_figure(runs: list[RunRecord], footnote: str, narrow: bool = False) -> Fi
         for place, run in enumerate(runs):
             if run.name in records:
                 legend |= _draw_prompts(axes, place, records[run.name], colours[run.name])
+                if len(by_split) == 1 and len(runs) <= _MOST_NAMED_RUNS:
+                    legend |= _draw_interval(axes, place, split, records[run.name])
         marks, right = _draw_published(axes, len(runs), published_beside(split, records.values()))
         legend |= _draw_chance(axes, -0.6, right, records.values()) | marks
         axes.set_xlim(-0.6, right)
         axes.set_xticks(range(len(ticks)), ticks)
-        if is_percent := split.metric in (*OTHER_FIGURES, *TEXT_FIGURES):  # A user's metric may have any range.
+        if is_percent := split.metric in _IN_PERCENT:  # A user's metric may have any range.
             in_percent.append(axes)
         sizes = "/".join(dict.fromkeys(f"{len(record.rows):,}" for record in records.values()))
         title = split_title(split, list(by_split), 14 if columns > 1 else 34)
@@ -129,6 +134,20 @@ def _draw_prompts(axes: Axes, place: int, record: SplitRecord, colour: str) -> d
         )
     hollow = Line2D([], [], linestyle="", marker="o", markersize=3.5, color=_GREY, markerfacecolor="white")
     return {"constant predictions": hollow} if any(constant) else {}
+
+
+def _draw_interval(axes: Axes, place: int, split: Split, record: SplitRecord) -> dict[str, Artist]:
+    """Dots that lie close together look precise, however few the rows. Only a lone panel has room to correct that."""
+    if (interval := median_interval(split, record)) is None:
+        return {}
+    style: dict[str, Any] = {"color": _GREY, "linewidth": 0.6, "marker": "_", "markersize": 4, "markeredgewidth": 0.6}
+    axes.plot([place, place], interval, **style, label="interval")
+    median, top = record.result.median, max(interval[1], *record.headlines)
+    axes.annotate(
+        format(median, ".1f" if split.metric in _IN_PERCENT else float_format([median])),
+        (place, top), xytext=(0, 3), textcoords="offset points", horizontalalignment="center", fontsize=POINTS - 0.5,
+    )  # fmt: skip
+    return {"95% interval over rows": Line2D([], [], linestyle="", marker="|", markersize=8, color=_GREY)}
 
 
 def _draw_published(axes: Axes, runs: int, published: dict[Series, float]) -> tuple[dict[str, Artist], float]:
@@ -230,7 +249,7 @@ def finished(figure: Figure, colours: dict[str, str], marks: dict[str, Artist], 
             handles, labels, loc="outside upper center", ncols=columns, frameon=False, fontsize=POINTS - 0.5,
             handlelength=1.4, handletextpad=0.5, columnspacing=1.2,
         )  # fmt: skip
-    lines = textwrap.wrap(one_line(footnote), characters + 6)
+    lines = textwrap.wrap(one_line(footnote), characters + 6, break_on_hyphens=False)
     figure.supxlabel("\n".join(lines), fontsize=POINTS - 1, color=_GREY)
     figure.set_figheight(height + 0.15 * (math.ceil(len(labels) / columns) + len(lines) + 1))
     figure.set_layout_engine("constrained")

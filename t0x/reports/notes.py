@@ -11,9 +11,12 @@ from t0x.reports.runs import RunRecord, records_by_split
 
 
 def notes(runs: list[RunRecord], comparisons: list[Comparison]) -> Iterator[str]:
+    owners = defaultdict(list)  # Runs on the same data tend to have the same notes and warnings.
     for comparison in comparisons:
-        yield from comparison.notes()
-    owners = defaultdict(list)  # Runs on the same data tend to have the same warnings.
+        for note in comparison.notes():
+            owners[note].append(comparison.run.name)
+    yield from (f"{', '.join(names)} {note}" for note, names in owners.items())
+    owners.clear()
     for run in runs:
         for note in (*_trained_on(run), *_constant(run), *run.warnings):
             owners[note].append(run.name)

@@ -11,7 +11,7 @@ from t0x.reports import row_views
 from t0x.reports.formats import Table
 from t0x.reports.layout import MINUS, Layout, lay_out
 from t0x.reports.prompt_record import PromptRecord
-from t0x.reports.runs import OWN_SCORES, RunRecord, Split
+from t0x.reports.runs import ENSEMBLE_SCORES, OWN_SCORES, RunRecord, Split
 from t0x.reports.sharing import shared_setting, without_folders
 from t0x.reports.side_by_side import SideBySide
 from t0x.reports.tables import digits_for
@@ -21,7 +21,12 @@ _LONGEST_TEXT = 1200
 _LARGEST_DOWNLOAD = 2 << 20  # In bytes. A larger file is not put inside the page.
 _WIDTHS = range(16, 81, 4)  # In ems: those of a page below which some table becomes a list of cards.
 _MEDIA = {"csv": "text/csv", "tex": "application/x-tex", "pdf": "application/pdf", "svg": "image/svg+xml"}
-_TITLES = {"mean_differences": "Differences in the mean", "accuracy": "Scores", "metrics": "Your own metrics"}
+_TITLES = {
+    "mean_differences": "Differences in the mean",
+    "accuracy": "Scores",
+    "intervals": "Scores with intervals",
+    "metrics": "Your own metrics",
+}
 _FIGURES = {"curves": "Learning curves", "dots": "A dot for each prompt", "boxes": "Box plots over prompts"}
 _SCORES = {
     "raw": "the summed log-likelihood",
@@ -29,6 +34,7 @@ _SCORES = {
     "character": "the log-likelihood per character",
     "unconditional": "the log-likelihood, less that with no prompt",
     OWN_SCORES: "the number that the method gave",
+    ENSEMBLE_SCORES: "the ensemble's log-probability",
 }
 
 
@@ -53,7 +59,7 @@ def render_page(
     """`files` are the report's others, by name. `figures` names those among them, each with its narrow SVG, if any."""
     samples = sum(len(prompt.records) + (len(prompt.records) > 1) for own in prompts.values() for prompt in own)
     most = max(1, min(_ROWS_IN_A_SAMPLE, _ROWS_ON_PAGE // max(1, samples)))
-    normalizations, digits = {run.name: run.normalization for run in runs}, digits_for(runs)
+    normalizations, digits = {run.name: run.deciding_score for run in runs}, digits_for(runs)
     return _templates().get_template("page.html").render(
         names=names, runs=runs, findings=findings, tables=tables, notes=notes, most=most, widths=_WIDTHS,
         prompts={split: sorted(own, key=_best_first) for split, own in prompts.items()},
@@ -64,7 +70,10 @@ def render_page(
             if (kind := name.rpartition(".")[2]) in _MEDIA and (kind == "svg" or len(content) <= _LARGEST_DOWNLOAD)
         },
         files=list(files),
-        scores={name: _SCORES.get(own, own) for name, own in normalizations.items() if own},
+        scores={
+            _SCORES.get(kind, kind): [name for name, own in normalizations.items() if own == kind]
+            for kind in filter(None, normalizations.values())
+        },
         figure=lambda value: format(value, digits).replace("-", MINUS),
         errors_of=functools.partial(row_views.errors, normalizations=normalizations, most=most),
         disagreements_of=functools.partial(row_views.disagreements, normalizations=normalizations, most=most),

@@ -66,7 +66,7 @@ class Report:
 
     def to_pandas(self, table: str = "datasets") -> "pandas.DataFrame":
         """`datasets`, `prompts`, `accuracy` or `runs`; or, where they apply, `differences`, `disagreements`, `labels`,
-        `published`, `generation`, `metrics`, `seeds`, `learning` or `curves`.
+        `intervals`, `published`, `generation`, `metrics`, `seeds`, `learning` or `curves`.
         """
         import pandas
 

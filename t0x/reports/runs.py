@@ -18,6 +18,7 @@ from t0x.reports.sharing import without_folders
 from t0x.tasks.published_training import known_training
 
 OWN_SCORES = "the method's own"
+ENSEMBLE_SCORES = "the ensemble's"
 _SEQIO_PREFIX = "SeqIO "
 
 
@@ -85,6 +86,11 @@ class RunRecord:
         ranked = [prompt for record in self.splits.values() for prompt in record.prompts.values() if prompt.is_ranked]
         named = setting(self.settings, "normalization") if ranked else None
         return OWN_SCORES if named == "raw" and any(prompt.has_final_scores for prompt in ranked) else named
+
+    @property
+    def deciding_score(self) -> str | None:
+        """As `normalization`. But an ensemble's prompts were normalised before they were combined, and not after."""
+        return ENSEMBLE_SCORES if " ensemble (" in self.settings["method"] else self.normalization
 
     @property
     def all_but_seed(self) -> Hashable:

@@ -77,13 +77,25 @@ def side_by_side(runs: list[RunRecord]) -> dict[Split, list[SideBySide]]:
 
 
 def _prompts(split: Split, records: Mapping[str, SplitRecord]) -> list[SideBySide]:
-    """Prompts are matched by name. Runs with one prompt each are matched whatever its name, as `mcp` has its own."""
-    has_one = all(len(record.prompts) == 1 for record in records.values())
+    """Prompts are matched by name. But a run may have one prompt with a name of its own, as `mcp` and an ensemble do.
+
+    That prompt stands beside each of the others that has the same targets.
+    """
     by_name: dict[str, dict[str, PromptRecord]] = defaultdict(dict)
+    has_one = all(len(record.prompts) == 1 for record in records.values())
+    names = {name for record in records.values() if len(record.prompts) > 1 for name in record.prompts}
+    alone = {}
     for run, record in records.items():
         for name, prompt in record.prompts.items():
-            by_name["" if has_one else name][run] = prompt
-    return [SideBySide(split, own) for own in by_name.values()]
+            if has_one or name in names:
+                by_name["" if has_one else name][run] = prompt
+            else:
+                alone[run] = prompt
+    named = [(next(iter(own.values())), own) for own in by_name.values()]
+    for run, prompt in alone.items():
+        for own in [own for first, own in named if have_same_targets(first, prompt)] or [by_name[prompt.task.template]]:
+            own[run] = prompt
+    return [SideBySide(split, {run: own[run] for run in records if run in own}) for own in by_name.values()]
 
 
 def disagreements_table(runs: Sequence[str], prompts: Sequence[SideBySide]) -> Table:

@@ -15,6 +15,7 @@ from t0x.reports.curves import TRAINING_LOSS, Curves
 from t0x.reports.dataset_names import shortened_label
 from t0x.reports.differences import Line, differences_table
 from t0x.reports.formats import Cell, Table
+from t0x.reports.intervals import intervals_table
 from t0x.reports.notes import how_asked
 from t0x.reports.protocol import setting
 from t0x.reports.published import published_beside
@@ -38,6 +39,7 @@ def make_tables(
             "differences": differences_table(comparisons, lines, names, digits, "median"),
             "runs": _runs(runs, comparisons),
             "accuracy": _accuracy(runs),
+            "intervals": intervals_table(runs, digits),
         }
         others = {
             "mean_differences": differences_table(comparisons, lines * has_means, names, digits, "mean"),
