@@ -342,6 +342,12 @@ def test_each_score_has_an_interval():
     assert [text.get_text() for text in axes.texts] == ["60.0"]
 
 
+def test_a_lone_panel_names_its_runs_on_the_axis():
+    names = ["t5-small", "t5-base", "flan-t5-small", "flan-t5-base", "Flan-T5 large"]
+    ticks = compare({name: quiz("1100") for name in names}).dot_figure().axes[0].get_xticklabels()
+    assert [own.get_text() for own in ticks] == [*names[:2], "flan-t5-\nsmall", "flan-t5-\nbase", "Flan-T5\nlarge"]
+
+
 def test_a_note_that_holds_for_several_runs_is_given_once():
     report = compare({"a": quiz("1100"), "b": quiz("1100", shots=1), "c": quiz("1110", shots=1)})
     assert report.notes == ["b, c against a: the protocols differ: shots is 1 against 0."]

@@ -1,7 +1,8 @@
-"""The T0 paper's two kinds of figure, at the width of a page. Nothing here touches pyplot's state."""
+"""The T0 paper's main figure, and the parts that other figures share with it. Nothing here touches pyplot's state."""
 
 import io
 import math
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -30,7 +31,7 @@ _MOST_NAMED_RUNS, _LONGEST_WORD = 6, 12  # Beyond these, a legend names the runs
 # Okabe and Ito's colours, which stay apart under colour blindness.
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"]
 _MARKERS = {"T5+LM": "v", "T0 3B": "s", "T0 11B": "D", "Flipped 3B": "^", "GPT-3": "*", "T0+": "P", "T0++": "X"}
-_GREY = "#444444"
+GREY = "#444444"
 _IN_PERCENT = (*OTHER_FIGURES, *TEXT_FIGURES)
 
 
@@ -73,7 +74,7 @@ def dot_figure(runs: list[RunRecord], footnote: str, narrow: bool = False) -> Fi
                 if len(by_split) == 1 and len(runs) <= _MOST_NAMED_RUNS:
                     legend |= _draw_interval(axes, place, split, records[run.name])
         marks, right = _draw_published(axes, len(runs), published_beside(split, records.values()))
-        legend |= _draw_chance(axes, -0.6, right, records.values()) | marks
+        legend |= draw_chance(axes, -0.6, right, records.values()) | marks
         axes.set_xlim(-0.6, right)
         axes.set_xticks(range(len(ticks)), ticks)
         if is_percent := split.metric in _IN_PERCENT:  # A user's metric may have any range.
@@ -83,35 +84,45 @@ def dot_figure(runs: list[RunRecord], footnote: str, narrow: bool = False) -> Fi
         axes.set_title(f"{title} (n={sizes})", fontsize=POINTS + 0.5, pad=3)
         axes.tick_params(labelleft=number % columns == 0 or not is_percent)
         if number % columns == 0:
-            axes.set_ylabel(_axis_label(by_split), fontsize=POINTS)
+            axes.set_ylabel(axis_label(by_split), fontsize=POINTS)
     _share_scale(in_percent)
     key = "A dot is a prompt, a bar the median, and a band the interquartile range."
     key += " † Published." * any("†" in label for label in legend)
-    return finished(figure, {} if ticks else colours, legend, f"{key} {footnote}")
+    return finished(figure, {} if ticks else colours, legend, key, footnote)
 
 
 def _run_ticks(names: Sequence[str]) -> list[str]:
     """The names as labels of the x axis, if they fit there."""
     width = min(_LONGEST_WORD, 42 // len(names))
-    lines = [textwrap.wrap(one_line(name), width, break_long_words=False) for name in names]
-    fit = 1 < len(names) <= _MOST_NAMED_RUNS and all(0 < len(own) <= 3 and max(map(len, own)) <= width for own in lines)
+    lines = [_wrapped(one_line(name), width) for name in names]
+    fit = 1 < len(names) <= _MOST_NAMED_RUNS and all(len(own) <= 3 and max(map(len, own)) <= width for own in lines)
     return ["\n".join(own) for own in lines] if fit else []
+
+
+def _wrapped(name: str, width: int) -> list[str]:
+    """`textwrap` would not break `flan-t5-small` after its digit."""
+    lines = [""]
+    for piece in re.split(r"(?<=[ /_-])", name):
+        if lines[-1] and len((lines[-1] + piece).rstrip()) > width:
+            lines.append("")
+        lines[-1] += piece
+    return [line.rstrip() for line in lines]
 
 
 def _share_scale(panels: Sequence[Axes]) -> None:
     """One scale in percent, around all that they show. From 0 to 100, a gain of ten points could hardly be seen."""
     if panels:
         low, high = min(axes.dataLim.y0 for axes in panels), max(axes.dataLim.y1 for axes in panels)
-        low, high = max(0, 10 * math.floor((low - 3) / 10)), min(100, 10 * math.ceil((high + 3) / 10))
+        low, high = max(0, 5 * math.floor((low - 3) / 5)), min(100, 5 * math.ceil((high + 3) / 5))
         for axes in panels:
             axes.set_ylim(low - 0.04 * (high - low), high + 0.04 * (high - low))
             axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
 
 
-def _draw_chance(axes: Axes, left: float, right: float, records: Iterable[SplitRecord]) -> dict[str, Artist]:
+def draw_chance(axes: Axes, left: float, right: float, records: Iterable[SplitRecord]) -> dict[str, Artist]:
     """Runs on other rows or prompts may each have a level of their own."""
     levels = {round(record.chance): record.chance for record in records if record.chance is not None}
-    style: dict[str, Any] = {"color": _GREY, "linewidth": 0.7, "linestyle": (0, (4, 2)), "label": "chance"}
+    style: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": (0, (4, 2)), "label": "chance"}
     lines = [axes.plot([left, right], [level, level], **style)[0] for level in levels.values()]
     return {"chance": lines[0]} if lines else {}
 
@@ -126,13 +137,13 @@ def _draw_prompts(axes: Axes, place: int, record: SplitRecord, colour: str) -> d
     faces = ["white" if is_constant else colour for is_constant in constant]
     size = 12 if len(values) <= 6 else 7
     axes.scatter(places, values, s=size, facecolors=faces, edgecolors=colour, linewidths=0.6, zorder=3)
-    bar = _bar_colour(record, colour)
+    bar = bar_colour(record, colour)
     axes.hlines(median, place - 0.42, place + 0.42, color=bar, linewidth=0.8, zorder=4)
     if record.result.trained_on:
         axes.text(
             place, 0.03, "*", horizontalalignment="center", fontsize=POINTS + 1, transform=axes.get_xaxis_transform()
         )
-    hollow = Line2D([], [], linestyle="", marker="o", markersize=3.5, color=_GREY, markerfacecolor="white")
+    hollow = Line2D([], [], linestyle="", marker="o", markersize=3.5, color=GREY, markerfacecolor="white")
     return {"constant predictions": hollow} if any(constant) else {}
 
 
@@ -140,14 +151,14 @@ def _draw_interval(axes: Axes, place: int, split: Split, record: SplitRecord) ->
     """Dots that lie close together look precise, however few the rows. Only a lone panel has room to correct that."""
     if (interval := median_interval(split, record)) is None:
         return {}
-    style: dict[str, Any] = {"color": _GREY, "linewidth": 0.6, "marker": "_", "markersize": 4, "markeredgewidth": 0.6}
+    style: dict[str, Any] = {"color": GREY, "linewidth": 0.6, "marker": "_", "markersize": 4, "markeredgewidth": 0.6}
     axes.plot([place, place], interval, **style, label="interval")
     median, top = record.result.median, max(interval[1], *record.headlines)
     axes.annotate(
         format(median, ".1f" if split.metric in _IN_PERCENT else float_format([median])),
         (place, top), xytext=(0, 3), textcoords="offset points", horizontalalignment="center", fontsize=POINTS - 0.5,
     )  # fmt: skip
-    return {"95% interval over rows": Line2D([], [], linestyle="", marker="|", markersize=8, color=_GREY)}
+    return {"95% interval over rows": Line2D([], [], linestyle="", marker="|", markersize=8, color=GREY)}
 
 
 def _draw_published(axes: Axes, runs: int, published: dict[Series, float]) -> tuple[dict[str, Artist], float]:
@@ -159,57 +170,19 @@ def _draw_published(axes: Axes, runs: int, published: dict[Series, float]) -> tu
     marks: dict[str, Artist] = {}
     for number, (series, accuracy) in enumerate(published.items(), 1):
         marks[f"{series.model}† {series.statistic}"] = axes.plot(
-            runs - 0.4 + number * step, accuracy, linestyle="", marker=_MARKERS[series.model], color=_GREY,
+            runs - 0.4 + number * step, accuracy, linestyle="", marker=_MARKERS[series.model], color=GREY,
             markersize=5.5 if series.model == "GPT-3" else 3.5, markeredgewidth=0.6,
-            markerfacecolor=_GREY if series.statistic != "median" else "white",
+            markerfacecolor=GREY if series.statistic != "median" else "white",
         )[0]  # fmt: skip
     return marks, runs - 0.4 + (len(published) + 1) * step
 
 
-def box_figure(runs: list[RunRecord], footnote: str, narrow: bool = False) -> Figure:
-    by_split, colours = records_by_split(runs), colours_of([run.name for run in runs])
-    splits = list(by_split)
-    long_names = any(split.dataset not in SHORT_NAMES for split in splits)
-    most = min(6 if long_names else 8, 44 // len(runs))
-    lines = math.ceil(len(splits) / max(1, most * 2 // 5 if narrow else most))
-    columns = math.ceil(len(splits) / lines)
-    figure = blank_figure(narrow or columns <= 2, (2.1 if lines == 1 else 1.6) * lines)
-    legend: dict[str, Artist] = {}
-    step = min(0.8 / len(runs), 0.4)
-    for line, axes in enumerate(figure.subplots(lines, squeeze=False, sharey=True)[:, 0]):
-        own = splits[line * columns : (line + 1) * columns]
-        for centre, split in enumerate(own):
-            for number, run in enumerate(runs):
-                if record := by_split[split].get(run.name):
-                    place = centre + (number - (len(runs) - 1) / 2) * step
-                    _draw_box(axes, place, 0.8 * step, record, colours[run.name])
-            legend |= _draw_chance(axes, centre - 0.5, centre + 0.5, by_split[split].values())
-            if centre:
-                axes.axvline(centre - 0.5, color="#dddddd", linewidth=0.5)
-        axes.set_xticks(range(len(own)), [split_title(split, splits, 16 if long_names else 10) for split in own])
-        axes.set_xlim(-0.5, columns - 0.5)
-        axes.set_ylabel(_axis_label(splits), fontsize=POINTS)
-    key = "A box spans the quartiles over prompts, a bar is the median, and whiskers reach the best and worst prompts."
-    return finished(figure, colours, legend, f"{key} {footnote}")
-
-
-def _draw_box(axes: Axes, place: float, width: float, record: SplitRecord, colour: str) -> None:
-    """Not `Axes.boxplot`, which loads pyplot and so chooses a backend."""
-    worst, lower, median, upper, best = np.percentile(record.headlines, [0, 25, 50, 75, 100])
-    left, right = place - width / 2, place + width / 2
-    axes.plot([place, place], [worst, best], marker="_", markersize=3, markeredgewidth=0.6, linewidth=0.6, color=_GREY)
-    axes.fill_between([left, right], lower, upper, color=colour, linewidth=0.6, zorder=3)
-    axes.hlines(median, left, right, color=_bar_colour(record, colour), linewidth=1, zorder=4)
-    if record.result.trained_on:
-        axes.text(place, best, "*", horizontalalignment="center", fontsize=POINTS + 1)
-
-
-def _axis_label(splits: Iterable[Split]) -> str:
+def axis_label(splits: Iterable[Split]) -> str:
     first, *others = dict.fromkeys(split.metric for split in splits)
     return "Each dataset's metric" if others else "Accuracy (%)" if first == ACCURACY.name else first
 
 
-def _bar_colour(record: SplitRecord, colour: str) -> str:
+def bar_colour(record: SplitRecord, colour: str) -> str:
     """With no spread, as for a single prompt, a black bar would hide which run it is."""
     return "black" if record.result.iqr else colour
 
@@ -231,8 +204,8 @@ def split_title(split: Split, splits: Sequence[Split], width: int, with_metric: 
     return textwrap.fill(one_line(title), width).replace("/ ", "/")
 
 
-def finished(figure: Figure, colours: dict[str, str], marks: dict[str, Artist], footnote: str) -> Figure:
-    """Adds the legend above and the footnote below, and makes the figure taller by what they take."""
+def finished(figure: Figure, colours: dict[str, str], marks: dict[str, Artist], *footnotes: str) -> Figure:
+    """Adds the legend above and the footnotes below, and makes the figure taller by what they take."""
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[:].set_linewidth(0.6)
@@ -249,8 +222,8 @@ def finished(figure: Figure, colours: dict[str, str], marks: dict[str, Artist], 
             handles, labels, loc="outside upper center", ncols=columns, frameon=False, fontsize=POINTS - 0.5,
             handlelength=1.4, handletextpad=0.5, columnspacing=1.2,
         )  # fmt: skip
-    lines = textwrap.wrap(one_line(footnote), characters + 6, break_on_hyphens=False)
-    figure.supxlabel("\n".join(lines), fontsize=POINTS - 1, color=_GREY)
+    lines = [own for text in footnotes for own in textwrap.wrap(one_line(text), characters + 6, break_on_hyphens=False)]
+    figure.supxlabel("\n".join(lines), fontsize=POINTS - 1, color=GREY)
     figure.set_figheight(height + 0.15 * (math.ceil(len(labels) / columns) + len(lines) + 1))
     figure.set_layout_engine("constrained")
     for text in figure.findobj(Text):  # A name between dollar signs is not a formula.

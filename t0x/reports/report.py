@@ -12,6 +12,7 @@ from t0x.errors import T0xError
 from t0x.evaluation.checkpoint_results import CheckpointResults
 from t0x.evaluation.results import Results
 from t0x.reports import figures, page
+from t0x.reports.box_figure import box_figure
 from t0x.reports.comparison import compare_runs
 from t0x.reports.curve_figure import curve_figure
 from t0x.reports.curves import Curves
@@ -85,7 +86,7 @@ class Report:
 
     def box_figure(self) -> Figure:
         """A box of prompts for each dataset and run, as in the T0 paper's ablations."""
-        return figures.box_figure(self._evaluated(), self._footnote)
+        return box_figure(self._evaluated(), self._footnote)
 
     def curve_figure(self) -> Figure:
         """Learning curves: a panel for each loss and dataset. Runs that differ only in seed are a mean and a band."""
@@ -113,7 +114,7 @@ class Report:
             drawers["curves"] = functools.partial(curve_figure, self._curves)
         if self._runs:
             drawers["dots"] = functools.partial(figures.dot_figure, self._runs, self._footnote)
-            drawers["boxes"] = functools.partial(figures.box_figure, self._runs, self._footnote)
+            drawers["boxes"] = functools.partial(box_figure, self._runs, self._footnote)
         files, narrow = {}, {}
         for name, draw in drawers.items():
             figure = draw(False)
