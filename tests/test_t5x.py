@@ -92,7 +92,7 @@ def test_a_stand_in_binds_what_t5xs_own_file_does(name):
         in_short = {key: re.sub(r"@t5x[\w.]*\.network", "@network", repr(x.value)) for key, x in found.known.items()}
         return in_short | {key: binding.value for key, binding in found.macros.items()}
 
-    assert bound(read_binding(stock.stand_in(name), [SHIPPED_FILES])) == bound(read_file(name, []))
+    assert bound(read_binding(stock.stand_in(name, SHIPPED_FILES), [SHIPPED_FILES])) == bound(read_file(name, []))
 
 
 def test_t0x_goes_on_from_t5xs_checkpoint_of_an_optax_optimizer(vocabulary_bytes, run, tmp_path, monkeypatch):

@@ -60,7 +60,7 @@ def read_file(name: str, folders: Sequence[Path], including: tuple[Path, ...] = 
     """With its includes. gin's own search never forgets a folder, and takes one such as `runs/` for a package."""
     path = next((path for path in _candidates(Path(name).expanduser(), folders) if path.is_file()), None)
     if name in stock.NAMES:
-        standing_in = list(read_binding(stock.stand_in(name), [SHIPPED_FILES]))
+        standing_in = list(read_binding(stock.stand_in(name, SHIPPED_FILES), [SHIPPED_FILES]))
         return _marked(_read(name, path, folders, including) if path else standing_in, standing_in)
     if path is None:
         shipped = [path.relative_to(SHIPPED_FILES).as_posix() for path in SHIPPED_FILES.rglob("*.gin")]

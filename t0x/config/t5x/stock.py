@@ -1,6 +1,10 @@
 """Stand-ins for the gin files that come with T5X, for when it is not at hand."""
 
 import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from t0x.models.t5_config import T5Config
 
 T5_VOCABULARY = "gs://t5-data/vocabs/cc_all.32000.100extra/sentencepiece.model"
 MT5_VOCABULARY = "gs://t5-data/vocabs/mc4.250000.100extra/sentencepiece.model"
@@ -8,14 +12,8 @@ MT5_VOCABULARY = "gs://t5-data/vocabs/mc4.250000.100extra/sentencepiece.model"
 _RUNS = ("finetune", "pretrain", "eval", "infer")
 _SIZE_NAMES = ("emb_dim", "num_heads", "head_dim", "mlp_dim", "num_encoder_layers", "num_decoder_layers")
 _TINY = (8, 4, 3, 16, 2, 2)
-_T5_1_1 = {
-    "small": (512, 6, 64, 1024, 8, 8),
-    "base": (768, 12, 64, 2048, 12, 12),
-    "large": (1024, 16, 64, 2816, 24, 24),
-    "xl": (2048, 32, 64, 5120, 24, 24),
-    "xxl": (4096, 64, 64, 10_240, 24, 24),
-}
-_SIZES = {
+_T5_1_1 = dict.fromkeys(["small", "base", "large", "xl", "xxl"], ())  # t0x's own gin files have their sizes.
+_SIZES: dict[str, Mapping[str, tuple[int, ...]]] = {
     "t5_1_0": {
         "small": (512, 8, 64, 2048, 6, 6),
         "base": (768, 12, 64, 3072, 12, 12),
@@ -46,14 +44,15 @@ NAMES = [
 ]
 
 
-def stand_in(name: str) -> str:
-    """The text of one of `NAMES`."""
+def stand_in(name: str, shipped: Path) -> str:
+    """The text of one of `NAMES`. `shipped` is the folder of t0x's own gin files."""
     *_, folder, stem, _ = re.split(r"[/.]", name)
     if folder == "runs":
         return f"include 't5x_stock/{stem}.gin'"
     family, sizes = ("t5_1_1", _TINY) if stem == "tiny" else (folder, _SIZES[folder][stem])  # As in T5X.
     vocab_size, file = _VOCABULARIES[family]
-    config = dict(zip(_SIZE_NAMES, sizes, strict=True)) | {
+    named = dict(zip(_SIZE_NAMES, sizes, strict=True)) if sizes else _sizes_in(shipped / f"models/t5_1_1_{stem}.gin")
+    config = named | {
         "vocab_size": vocab_size,
         "mlp_activations": ("relu",) if family == "t5_1_0" else ("gelu", "linear"),
         "logits_via_embedding": family == "t5_1_0",
@@ -65,3 +64,8 @@ def stand_in(name: str) -> str:
         f"seqio.SentencePieceVocabulary.sentencepiece_model_file = {file!r}" if file else "",
     ]
     return "\n".join(lines)
+
+
+def _sizes_in(file: Path) -> dict[str, int]:
+    bound = re.findall(r"^ +(\w+) = ([\d_]+)$", file.read_text(), re.MULTILINE)
+    return {"head_dim": T5Config.head_dim} | {name: int(size) for name, size in bound}
