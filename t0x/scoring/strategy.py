@@ -81,7 +81,8 @@ def scoring_memory(
     model: Model, compute: Compute, batch_tokens: int, sizes: Mapping[str, int], memory: int
 ) -> ScoringMemory:
     """On a mesh of these `sizes`, whose devices have `memory` bytes. It covers generation too."""
-    config, layout, size = model.config, compute.layout.resized(sizes), jax.numpy.dtype(compute.dtype).itemsize
+    config = max(model.config, model.network().encoder_config, key=lambda stack: stack.emb_dim)  # The wider one.
+    layout, size = compute.layout.resized(sizes), jax.numpy.dtype(compute.dtype).itemsize
     weights = weight_bytes(model, layout, compute.dtype)
     inner = (2 + config.gated) * config.mlp_dim + 4 * config.num_heads * config.head_dim
     scores = 0 if compute.attention == "fused" else config.num_heads * _LENGTH * (4 + size)

@@ -1,7 +1,7 @@
 """How a step is computed on the devices at hand, where the settings leave that open. Results differ by rounding."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
@@ -70,22 +70,25 @@ def _activation_bytes(model: Model, compute: Compute, settings: TrainSettings, r
     config, (encoder_layers, decoder_layers) = model.config, model.network().layer_counts
     layout, size = compute.layout, 2 if compute.dtype == "bfloat16" else 4
 
-    def attention(queries: int, keys: int, is_fused: bool = compute.attention == "fused") -> int:
+    def attention(queries: int, keys: int, is_fused: bool = compute.attention == "fused", config: Any = config) -> int:
         scores = 0 if is_fused else queries * keys * (4 + size)
         return queries * config.emb_dim * (4 + size) + config.num_heads * (
             2 * (queries + keys) * config.head_dim * size + scores
         )
 
-    def mlp(length: int) -> int:
+    def mlp(length: int, config: Any = config) -> int:
         return length * (config.emb_dim * (4 + size) + (2 + config.gated) * config.mlp_dim * size)
 
     if model.family.has_encoder:
         decoder = attention(targets, targets, is_fused=False) + attention(targets, inputs) + mlp(targets)
-        stacks = [(encoder_layers, inputs, attention(inputs, inputs) + mlp(inputs)), (decoder_layers, targets, decoder)]
+        own = model.network().encoder_config
+        encoder = attention(inputs, inputs, config=own) + mlp(inputs, own)
+        stacks = [(encoder_layers, inputs * own.emb_dim, encoder), (decoder_layers, targets * config.emb_dim, decoder)]
     else:
-        stacks = [(decoder_layers, length := inputs + targets, attention(length, length) + mlp(length))]
+        length = inputs + targets
+        stacks = [(decoder_layers, length * config.emb_dim, attention(length, length) + mlp(length))]
     if compute.rematerialize:  # Each layer's input is kept. One layer's activations, and their gradients, come and go.
-        row = sum(count * length * config.emb_dim * 4 for count, length, _ in stacks)
+        row = sum(count * states * 4 for count, states, _ in stacks)
         row += 2 * max(layer for _, _, layer in stacks)
     else:
         row = sum(count * layer for count, _, layer in stacks)
