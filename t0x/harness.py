@@ -71,7 +71,7 @@ class T0xLM(TemplateLM):
         model = self._scorer.model
         if model.vocabulary is None:
             raise T0xError(f"{model.name} has no vocabulary. Add vocabulary=FILE to --model_args.")
-        self._vocabulary, self._is_t5 = model.vocabulary, model.family.has_encoder
+        self._vocabulary, self._has_encoder = model.vocabulary, model.family.has_encoder
         conventions = model.conventions.overridden(Settings.checked({"input_eos": input_eos}))
         self._chat = conventions.chat()
         self._stop_tokens = model.encoding(Settings(input_eos=input_eos, chat_template=False)).stop_tokens
@@ -79,9 +79,9 @@ class T0xLM(TemplateLM):
         has_bos = "bos_token" in conventions.tokenizer_config or "eos_token" not in conventions.tokenizer_config
         self._bos = getattr(model.config, "bos_token", None) if has_bos else None
         self._input_eos = conventions.input_eos
-        self.backend = "seq2seq" if self._is_t5 else "causal"
+        self.backend = "seq2seq" if self._has_encoder else "causal"
         positions = model.max_positions
-        self.max_length = max_length or positions or _T5_LENGTH
+        self.max_length = max_length or getattr(model.config, "max_positions", _T5_LENGTH)
         if positions and self.max_length > positions:
             raise T0xError(f"max_length is {self.max_length:,}, but {model.name} has only {positions:,} positions.")
 
@@ -140,7 +140,7 @@ class T0xLM(TemplateLM):
         if not 0 < len(continuation) <= self.max_length:
             which = f"The continuation {texts[1][:80]!r}" if texts else "A continuation"
             raise T0xError(f"{which} has {len(continuation):,} tokens, and needs 1 to max_length, {self.max_length:,}.")
-        room = self.max_length if self._is_t5 else self.max_length + 1 - len(continuation)
+        room = self.max_length if self._has_encoder else self.max_length + 1 - len(continuation)
         return Request(tuple(context[-room:] or [self.prefix_token_id]), [tuple(continuation)])
 
     def loglikelihood_rolling(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[float]:
@@ -175,7 +175,7 @@ class T0xLM(TemplateLM):
         return answers
 
     def _start(self, text: str, limit: int, key: str) -> Continuation:
-        if (room := self.max_length - limit * (not self._is_t5)) < 1:
+        if (room := self.max_length - limit * (not self._has_encoder)) < 1:
             raise T0xError(f"{limit} new tokens leave no room for a context within max_length, {self.max_length}.")
         return Continuation(tuple(self.tok_encode(text)[-room:] or [self.prefix_token_id]), limit, key)
 

@@ -13,7 +13,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # These files start other processes, load real models or compile many programs. The rest take two minutes.
 SLOW = {
     "adapters", "api", "checkpoint_series", "conventions", "decoding", "devices", "docs", "editor", "experiments",
-    "first_runs", "flipped", "harness", "hosts", "hub", "infer", "interruptions", "notebooks", "own_parts",
+    "families", "first_runs", "flipped", "harness", "hosts", "hub", "infer", "interruptions", "notebooks", "own_parts",
     "references", "report_page", "seqio", "seqio_evaluation", "sharding", "t5x", "t5x_files", "training_step", "wheel",
 }  # fmt: skip
 

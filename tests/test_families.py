@@ -18,6 +18,10 @@ from tests import family_values as values
 from tests.support import loss_of, split_batch
 
 REQUESTS = [(context, values.CHOICES) for context in values.CONTEXTS]
+LLAMA_3_ROPE = {
+    "rope_type": "llama3", "factor": 8, "original_max_position_embeddings": 64, "low_freq_factor": 1,
+    "high_freq_factor": 4,
+}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +52,20 @@ def test_greedy_texts_are_those_of_transformers(load, kind):
 @pytest.mark.parametrize("kind", ["mistral", "t5gemma"])
 def test_beams_that_share_a_cache_keep_their_windows(load, kind):
     assert generated(load(kind), t0x.BeamSearch(values.BEAMS)) == values.expected(kind)["beams"]
+
+
+@pytest.mark.parametrize(("kind", "decoding"), [("gemma2", t0x.Greedy()), ("t5gemma", t0x.BeamSearch(2))])
+def test_rows_that_share_prefixes_and_take_over_slots_keep_their_windows_and_caps(load, kind, decoding):
+    """More rows than two pools hold, which end at different steps. Scoring is the slow method, and has no slots."""
+    generator, scorer = np.random.default_rng(0), t0x.Scorer(load(kind), batch_tokens=64)
+    contexts = [(*values.CONTEXTS[0][: generator.integers(9, 18)], number) for number in range(3, 39)]
+    requests = [(context, generator.integers(3, 10).item()) for context in contexts]
+    best = [own[0] for own in scorer.decode(requests, lambda _: False, decoding)]
+    scores = [own[0] for own in scorer.score([(x, [tuple(one.tokens)]) for x, one in zip(contexts, best, strict=True)])]
+    if decoding.branches == 1:
+        assert all(score.is_greedy for score in scores)
+    else:
+        assert [one.score for one in best] == pytest.approx([x.log_likelihood / x.tokens for x in scores], abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +140,8 @@ def test_a_config_that_transformers_cannot_state_is_not_exported(load, tmp_path)
         ("qwen2", {"layer_types": ["full_attention"]}, "1 layer_types for 2 layers"),
         ("qwen2", {"is_causal": False}, "is_causal"),
         ("qwen2", {"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "auto_map"),
+        ("mistral", {"rope_scaling": LLAMA_3_ROPE, "original_max_position_embeddings": 32}, "original_max.*differs"),
+        ("mistral", {"interleaved_sliding_window": [None, 5]}, "interleaved_sliding_window"),
         ("mistral", {"num_local_experts": 8}, "num_local_experts"),
         ("mistral", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
         ("mistral", {"model_type": "llama"}, "sliding_window"),

@@ -28,7 +28,7 @@ from t0x.tasks.conversations import is_plain_chat_template, plain_chat_template
 from t0x.tasks.published_training import known_training, model_name
 from t0x.tasks.task import Direction
 from t0x.tokens.conventions import Conventions
-from t0x.tokens.tokenizer import Tokenizer
+from t0x.tokens.tokenizer import AnyVocabulary, Tokenizer
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 
 SIDE_FILE = "t0x.json"  # In an export: what the format's own files cannot say.
@@ -44,6 +44,8 @@ _WITHOUT_INPUT_EOS = re.compile(
     r"|(google[-_]+)?t5-(small|base|large|xl|xxl)-lm-adapt|t5[._]1[._]1[._]lm100k[._](small|base|large|xl|xxl)",
     re.IGNORECASE,
 )
+# Qwen's base models come with the chat template of its tuned ones, and were not trained to follow it.
+_QWEN_BASE = re.compile(r"(Qwen[-_]+)?Qwen((1\.5|2|2\.5)(-Coder|-Math)?-[\d.]+B|3-[\d.]+B-Base)", re.IGNORECASE)
 _FLIPPED_PAPER = re.compile(r"seonghyeonye/(flipped|channel)_\d+B")
 _SIGNS_OF_TUNING = ("trainer_state.json", "training_args.bin")
 
@@ -72,6 +74,8 @@ def with_conventions(model: Model, files: ModelFiles, vocabulary: str | None = N
         return with_conventions(model, files, vocabulary)
     if model.family.has_encoder:
         found = {"input_eos": own.adds_eos} | _by_origin(files, config) | found
+    elif _is_qwen_base(files, own.vocabulary, found["stop_tokens"]):
+        found = {"uses_chat_template": False} | found
     try:
         model = dataclasses.replace(
             model,
@@ -209,6 +213,13 @@ def _by_origin(files: ModelFiles, config: Mapping[str, Any] | None) -> dict[str,
     elif folder.is_dir() and not any(map(files.find, _SIGNS_OF_TUNING)) and "flan" not in folder.name.lower():
         names.append(str(config.get("_name_or_path", "")))  # A model tuned from one of them also names it here.
     return {"input_eos": False} if any(_WITHOUT_INPUT_EOS.fullmatch(model_name(name)) for name in names) else {}
+
+
+def _is_qwen_base(files: ModelFiles, vocabulary: AnyVocabulary | None, stop_tokens: Any) -> bool:
+    """By its name, unless its files show that it was tuned from one."""
+    if not (_QWEN_BASE.fullmatch(model_name(files.name)) and isinstance(vocabulary, Tokenizer)):
+        return False
+    return vocabulary.id_of("<|im_end|>") not in stop_tokens and not any(map(files.find, _SIGNS_OF_TUNING))
 
 
 def _use(model: Model, chat_template: str | None) -> TokenizerUse:

@@ -44,7 +44,8 @@ def read_peft(files: ModelFiles, settings: dict[str, Any], base: Model) -> tuple
     unknown += ["init_lora_weights"] * str(settings.get("init_lora_weights")).startswith(_CHANGES_THE_BASE)
     if unknown:
         raise T0xError(f"{files.name} sets {unknown[0]} to {settings[unknown[0]]!r}, which t0x does not implement.")
-    tensors = {name.removeprefix(_PREFIX): x.astype(np.float32) for name, x in files.tensors(is_adapter=True)}
+    stored = ((name.removeprefix(_PREFIX), x.astype(np.float32)) for name, x in files.tensors(is_adapter=True))
+    tensors = dict(base.family.used_tensors(stored))
     modules, shapes = base.family.dense_modules(base.config), by_path(base.shapes)
     split = functools.partial(base.family.split_outputs, base.config)
     try:

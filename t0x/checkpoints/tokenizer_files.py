@@ -16,6 +16,7 @@ from t0x.tokens.conventions import Conventions
 from t0x.tokens.tokenizer import AnyVocabulary, Tokenizer
 from t0x.tokens.vocabulary import SENTINEL_TEXTS, Vocabulary, t5_vocabulary_file
 
+BYTES = "bytes"  # Names ByT5's vocabulary, which has no file.
 _CONFIG, _CHAT_TEMPLATE = "tokenizer_config.json", "chat_template.jinja"
 _KEPT_OPTIONS = ("model_max_length", "clean_up_tokenization_spaces", "padding_side", "truncation_side")
 _TOKEN_LISTS = ("additional_special_tokens", "extra_special_tokens")  # Version 5 renamed it.
@@ -88,7 +89,9 @@ def read_own_vocabulary(files: ModelFiles, use: TokenizerUse, needed: bool) -> O
 
 
 def read_vocabulary(path: epath.PathLike, use: TokenizerUse) -> AnyVocabulary:
-    """A tokenizer.json, or for a T5 also a SentencePiece model."""
+    """A tokenizer.json, or for a T5 also a SentencePiece model or `BYTES`."""
+    if use.is_t5 and str(path) == BYTES:
+        return Tokenizer(byte_tokenizer(BYT5_SENTINELS).to_str().encode(), use.eos)
     try:
         content = epath.Path(path).expanduser().read_bytes()
         if use.is_t5 and not content.lstrip().startswith(b"{"):

@@ -14,7 +14,8 @@ from t0x.models.decoder_config import DecoderConfig, Rope
 Fields = Mapping[str, Any]
 
 FULL, SLIDING = "full_attention", "sliding_attention"  # The `layer_types` that t0x has.
-_LLAMA_3_KEYS = ("factor", "original_max_position_embeddings", "low_freq_factor", "high_freq_factor")
+_ORIGINAL = "original_max_position_embeddings"
+_LLAMA_3_KEYS = ("factor", _ORIGINAL, "low_freq_factor", "high_freq_factor")
 _ROPE_KEYS = {"default": (), "linear": ("factor",), "llama3": _LLAMA_3_KEYS}  # In the order of `Rope`'s fields.
 _OFF: tuple[Any, ...] = (None, False, {}, [])
 
@@ -26,7 +27,8 @@ _ARITHMETIC: dict[str, tuple[Any, ...]] = {
         quantization* compression_config *softcap* layer_types per_layer_config sliding_window attention_chunk_size
         dual_chunk_attention_config use_bidirectional_attention add_cross_attention pruned_heads alibi use_alibi
         rope_scaling rope_parameters rope_interleave* rope_traditional no_rope_layer* use_mrope use_qk_norm qk_layernorm
-        clip_qkv scale_attn_by_inverse_layer_idx moe_* kv_lora_rank q_lora_rank
+        clip_qkv scale_attn_by_inverse_layer_idx moe_* kv_lora_rank q_lora_rank num_kv_shared_layers attention_k_eq_v
+        attention_sink* interleaved_sliding_window llama_4_scaling scale_emb scale_depth
         """.split(),
         _OFF,
     ),
@@ -89,6 +91,8 @@ def read_rope(settings: Fields, theta: float = 10_000, fraction: float | None = 
     unknown = [key for key, value in given.items() if key not in known and value not in (None, 1)]
     for key in unknown + ["partial_rotary_factor"] * (fraction is None and own_fraction != 1):
         refuse(f"{name}.{key}", given[key])
+    if kind == "llama3" and settings.get(_ORIGINAL) not in (None, given.get(_ORIGINAL)):
+        refuse(_ORIGINAL, settings[_ORIGINAL], f": it differs from the one in {name}")
     theta = float(given.get("rope_theta") or settings.get("rope_theta") or theta)
     return dataclasses.replace(Rope(theta, *(given[key] for key in _ROPE_KEYS[kind])), fraction=own_fraction)
 

@@ -149,6 +149,11 @@ class Network(Module):
         raise NotImplementedError
 
     @classmethod
+    def used_tensors(cls, tensors: NamedTensors) -> NamedTensors:
+        """Those of an adapter's that belong to this network, under the names that `dense_modules` gives."""
+        return tensors
+
+    @classmethod
     def write_weights(cls, config: Any, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The tensors under their names in transformers."""
         raise NotImplementedError

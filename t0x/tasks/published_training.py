@@ -26,6 +26,11 @@ _TRAINED_ON = {
     rf"{_T0}(_3B|_single_prompt|_original_task_only)?": _names(Role.T0),
     rf"{_T0}p": _names(Role.T0 | Role.T0_PLUS),
     rf"{_T0}pp": _names(Role.T0 | Role.T0_PLUS | Role.T0_PLUS_PLUS),
+    # xP3 (data/xp3 in bigscience-workshop/bigscience) has those of T0++. Of T0's held-out datasets it keeps only WiC.
+    r"(bigscience[-_]+)?mt0-(small|base|large|xl|xxl)(-mt)?": [
+        *set(_names(Role.T0 | Role.T0_PLUS | Role.T0_PLUS_PLUS)).difference(_names(Role.HELD_OUT)),
+        "super_glue/wic",
+    ],
 }
 
 

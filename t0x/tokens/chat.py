@@ -54,6 +54,13 @@ class ChatTemplate:
         return self._after((("user", PLACEHOLDER),), True)
 
     @functools.cached_property
+    def before_answer(self) -> str:
+        """The space that some templates, such as Mistral's, write after that opening and before every answer."""
+        question = ("user", "?")
+        answered = self.render((question, ("assistant", PLACEHOLDER)), False)
+        return " " * answered.startswith(f"{self.render((question,))} {PLACEHOLDER}")
+
+    @functools.cached_property
     def after_answer(self) -> str:
         return self._after((("user", "?"), ("assistant", PLACEHOLDER)), False)
 

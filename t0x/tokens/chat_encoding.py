@@ -32,10 +32,11 @@ class ChatEncoding(CausalEncoding):
         self._ends_answers |= wraps
         try:
             self._opening, self._end_of_turn = template.after_question, self._find_end_of_turn()
+            self._before_answer = template.before_answer
         except T0xError as error:
             if wraps:
                 raise T0xError(f"{str(error).rstrip('.')}. CHAT_TEMPLATE = False asks in plain text.") from error
-            self._opening, self._end_of_turn = "", (self._vocabulary.eos,)
+            self._opening, self._before_answer, self._end_of_turn = "", "", (self._vocabulary.eos,)
         self._cue = self._opening.strip()
         self._cues = Controls([self._cue] if self._cue else [])
         self.stop_tokens |= {self._end_of_turn[-1]}
@@ -71,7 +72,7 @@ class ChatEncoding(CausalEncoding):
         whole = self._render((*context.turns, ("assistant", self._escaped(answer))), False)
         if not (whole.startswith(context.text) and whole.endswith(self._template.after_answer)):
             return answer.strip()
-        written = whole[len(context.text) :].removesuffix(self._template.after_answer)
+        written = whole[len(context.text) :].removesuffix(self._template.after_answer).removeprefix(self._before_answer)
         text = Text(unescaped(written))
         text.escape = lambda _: written
         return text
@@ -122,7 +123,7 @@ class ChatEncoding(CausalEncoding):
         if not context.is_chat or (not context.text.endswith(self._opening.lstrip()) and not context.turns):
             return super()._targets(context, answer)  # Plain text, or an answer that the prompt has begun.
         opening = self._opening.rstrip(" ")
-        return self._after(opening, self._opening[len(opening) :] + answer)
+        return self._after(opening, self._opening[len(opening) :] + self._before_answer + answer)
 
     def _after(self, before: str, text: str) -> Tokens:
         """A text's tokens where it follows another, since a tokenizer may put a space at the start of a text."""

@@ -64,10 +64,11 @@ def make_encoding(
 ) -> Encoding:
     """`max_positions` is a decoder-only model's, and None for an encoder-decoder. T5Gemma `has_decoder_bos`."""
     if vocabulary is None:
-        file = "SentencePiece model or " * (max_positions is None and not has_decoder_bos) + Tokenizer.FILE
+        is_t5 = max_positions is None and not has_decoder_bos
+        file, hint = "SentencePiece model or " * is_t5 + Tokenizer.FILE, " For ByT5, give `bytes`." * is_t5
         raise T0xError(
             f"{name} holds no vocabulary that t0x reads, and T5's own is not known to fit it. Name its "
-            f"{file} with --vocabulary (VOCABULARY in gin)."
+            f"{file} with --vocabulary (VOCABULARY in gin).{hint}"
         )
     used, lengths = conventions.overridden(settings), settings.task_feature_lengths
     control_tokens = settings.control_tokens or used.resumes_format_1

@@ -28,7 +28,8 @@ def as_sentencepiece(spec: Spec, beside: Vocabulary | None) -> Vocabulary | None
     texts = [piece for piece, _ in pieces]
     sentinels = {text: len(pieces) + number for number, text in enumerate(reversed(SENTINEL_TEXTS))}
     added = {token["content"]: token["id"] for token in spec["added_tokens"] if token["content"] not in _FIRST_PIECES}
-    if not added and beside and beside.holds_sentinels:  # As mT5's does, whose sentinels are ordinary pieces.
+    last = [piece.removeprefix("▁") for piece, _ in model["vocab"][len(pieces) :]]
+    if not added and last == list(sentinels):  # As in mT5's, whose sentinels are ordinary pieces.
         added = sentinels
     splitters = list(_steps(spec.get("pre_tokenizer"), "pretokenizers"))
     if added != sentinels or not all(map(_only_tidies_spaces, steps)) or not _marks_every_word(splitters):

@@ -12,7 +12,7 @@ from t0x.models.hub_decoder import Modules
 from t0x.models.network import NamedTensors, Place
 
 _VISION = re.compile(r"(model\.)?(vision_tower|multi_modal_projector)\.")
-_LANGUAGE = re.compile(r"^(model\.)?language_model\.")
+_LANGUAGE = "model.language_model."
 
 
 class Gemma3(Gemma2):
@@ -72,11 +72,18 @@ class Gemma3WithVision(Gemma3):
     def read_weights(
         cls, config: DecoderConfig, settings: dict[str, Any], tensors: NamedTensors, place: Place
     ) -> tuple[DecoderConfig, dict[str, Array]]:
-        text = ((_LANGUAGE.sub("", name), tensor) for name, tensor in tensors if not _VISION.match(name))
+        text = ((name.replace(_LANGUAGE, "model."), tensor) for name, tensor in cls.used_tensors(tensors))
         return super().read_weights(config, settings, text, place)
+
+    @classmethod
+    def used_tensors(cls, tensors: NamedTensors) -> NamedTensors:
+        """The language model's. Published files, and adapters from before transformers 4.52, name them otherwise."""
+        for name, tensor in tensors:
+            if not _VISION.match(name):
+                yield name.replace("language_model.model.", _LANGUAGE).removeprefix("language_model."), tensor
 
     @classmethod
     def dense_modules(cls, config: DecoderConfig) -> Modules:
         """PEFT puts an adapter on the whole model."""
         modules = super().dense_modules(config)
-        return {name.replace("model.", "model.language_model.", 1): own for name, own in modules.items()}
+        return {name.replace("model.", _LANGUAGE, 1): own for name, own in modules.items()}

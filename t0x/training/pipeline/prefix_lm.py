@@ -47,7 +47,7 @@ class PrefixStream:
                     1 + hash_to_int(self._seed, self._position, self._segment) % (len(tokens) - 1),
                     self._vocabulary.eos,
                 )
-                inputs = (*tokens[:split], *[eos] * self._input_eos)
+                inputs = (*self._vocabulary.start, *tokens[:split], *[eos] * self._input_eos)
                 yield Example(inputs, (*tokens[split:][: self._lengths.targets - 1], eos))
             self._position, self._segment = self._position + self._stride, 0
         raise T0xError(f"The corpus gave {_MOST_EMPTY:,} documents in a row with fewer than two tokens.")
@@ -56,7 +56,8 @@ class PrefixStream:
         epoch, index = divmod(self._position, self._rows.count)
         index = permute(index, self._rows.count, f"{self._seed}/corpus/{epoch}")
         text = _text(self._rows, index)
-        tokens, length = self._vocabulary.encode(text, control_tokens=self._control_tokens), self._lengths.inputs - 1
+        tokens = self._vocabulary.encode_bare(text, control_tokens=self._control_tokens)
+        length = self._lengths.inputs - 1 - len(self._vocabulary.start)  # Each input of T5Gemma's has its own BOS.
         start = hash_to_int(self._seed, self._position) % (1 + max(0, len(tokens) - 1) // _MOST_TOKENS) * _MOST_TOKENS
         tokens = tokens[start : start + _MOST_TOKENS]
         return [segment for at in range(0, len(tokens), length) if len(segment := tokens[at : at + length]) > 1]
