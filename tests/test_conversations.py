@@ -241,12 +241,17 @@ def test_a_column_of_lists_of_texts_holds_several_answers(smol, tmp_path, cell, 
 
 
 def test_a_base_model_is_taught_another_models_chat_template(smol, tiny_t5, tmp_path):
-    bare = with_template(smol, None)
+    bare = dataclasses.replace(with_template(smol, None), vocabulary=Tokenizer(smol.vocabulary.model, eos=0))
     (file := tmp_path / "mine.jinja").write_text(TEMPLATES["trims"], "utf-8-sig")
     for source, name in ((MODEL, "own"), (file, "trims")):
         feed = feed_of([{"messages": TALK}], chat_template_from=source)
-        assert feed.check(model := feed.taught(bare)) == []
-        assert [as_laid_out(example) for own in CONVERSATIONS for example in examples_of(model, own)] == EXPECTED[name]
+        model = feed.taught(bare)
+        assert feed.check(model) == []
+        chat = smol if name == "own" else with_template(smol, TEMPLATES[name])
+        for talk in CONVERSATIONS:  # The same contexts in one sequence, but it stops with a token that it knows.
+            [ours], [theirs] = examples_of(model, talk), examples_of(chat, talk)
+            assert ours.pairs == [(context, (*answer[:-1], 0)) for context, answer in theirs.pairs]
+    assert not feed_of([{"messages": TALK}], chat_template_from=file).taught(smol).conventions.ends_with_eos
     feed = feed_of([{"messages": TALK}])
     assert "CHAT_TEMPLATE_FROM" in feed.check(feed.taught(bare))[0]
     for model, others, cause in ((tiny_t5, {}, "decoder-only"), (bare, {"chat_template": False}, "no effect")):

@@ -120,6 +120,7 @@ def with_chat_template(model: Model, source: str) -> Model:
     if not template:
         raise T0xError(f"CHAT_TEMPLATE_FROM names {source}, which has no chat template.")
     changes: dict[str, Any] = {"uses_chat_template": True, "has_plain_turns": False, "chat_date": None}
+    changes["ends_with_eos"] = _ends_with_eos(model.conventions)
     return dataclasses.replace(
         model,
         vocabulary=Tokenizer(model.vocabulary.model, model.vocabulary.eos, template, rows=model.config.vocab_size),
@@ -148,9 +149,15 @@ def as_trained(model: Model, settings: Settings, direction: Direction = "direct"
         conventions,
         direction=direction,
         ends_answers=True,
+        ends_with_eos=conventions.is_chat and _ends_with_eos(model.conventions),
         chat_date=date if "strftime_now" in (conventions.chat_template or "") else None,
     )
     return dataclasses.replace(model, conventions=conventions)
+
+
+def _ends_with_eos(before: Conventions) -> bool:
+    """Once a model with these conventions has been tuned through a chat template."""
+    return before.ends_with_eos or not before.is_chat
 
 
 def to_record(conventions: Conventions) -> dict[str, Any]:

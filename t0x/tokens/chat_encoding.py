@@ -23,8 +23,9 @@ class ChatEncoding(CausalEncoding):
     A prompt whose own template writes the chat markers is taken as it stands. Without `wraps`, any other is plain text.
     """
 
-    def __init__(self, template: ChatTemplate, wraps: bool, *arguments: Any) -> None:
+    def __init__(self, template: ChatTemplate, wraps: bool, *arguments: Any, ends_with_eos: bool = False) -> None:
         super().__init__(*arguments)
+        self._ends_with_eos = ends_with_eos
         self._template, self._wraps, self._arguments = template, wraps, arguments
         self._render = functools.lru_cache(64)(template.render)
         self._bare = functools.lru_cache(1024)(self._vocabulary.encode_bare)
@@ -65,7 +66,8 @@ class ChatEncoding(CausalEncoding):
 
     @functools.cached_property
     def _thinking(self) -> "ChatEncoding":
-        return ChatEncoding(self._template.with_variables(enable_thinking=True), True, *self._arguments)
+        template = self._template.with_variables(enable_thinking=True)
+        return ChatEncoding(template, True, *self._arguments, ends_with_eos=self._ends_with_eos)
 
     def _as_written(self, context: Context, answer: str) -> str:
         """A conversation's answer as the template writes it, which may trim it or put something before it."""
@@ -131,7 +133,7 @@ class ChatEncoding(CausalEncoding):
         return whole[len(start) :] if whole[: len(start)] == start else self._bare(text)
 
     def _ending(self, context: Context) -> Tokens:
-        return self._end_of_turn if context.is_chat else super()._ending(context)
+        return self._end_of_turn if context.is_chat and not self._ends_with_eos else super()._ending(context)
 
     def _cut(self, context: Context, tokens: Tokens, room: int) -> Tokens:
         """Drops the earliest exchanges, and then the start of the question. The template's own tokens stay."""

@@ -29,6 +29,9 @@ class Conventions:
     stop_tokens: tuple[int, ...] = ()  # These end an answer, as do EOS and a chat template's end of turn.
     ends_answers: bool = False  # Whether a decoder was tuned to stop. If not, its answer to plain text is one line.
     has_plain_turns: bool = False  # Whether a decoder was tuned on conversations with no chat template.
+    # For a base model that was taught a chat template: its answers end with EOS, and not with the template's marker.
+    # Pretraining never taught it that marker, and a short run cannot teach it to write one.
+    ends_with_eos: bool = False
     # What `transformers` keeps under these names, such as special tokens and sampling options. They go into exports.
     tokenizer_config: dict[str, Any] = field(default_factory=dict, hash=False)
     generation_config: dict[str, Any] = field(default_factory=dict, hash=False)
@@ -86,5 +89,5 @@ def make_encoding(
         raise T0xError(f"{name} is decoder-only, and needs a {Tokenizer.FILE}, not a SentencePiece model.")
     shared = vocabulary, lengths, max_positions, control_tokens, used.stop_tokens, used.ends_answers
     if chat:
-        return ChatEncoding(chat, used.uses_chat_template, *shared)
+        return ChatEncoding(chat, used.uses_chat_template, *shared, ends_with_eos=used.ends_with_eos)
     return CausalEncoding(*shared, as_format_1=used.resumes_format_1)
