@@ -117,5 +117,4 @@ def folded_attention(
     """Attention over `memory` that never projects it. None where projecting it is cheaper."""
     if not isinstance(bias, Array | PagedBias) or key.use_bias or not should_fold(layer, queries.shape[1], memory):
         return None
-    key_kernel, value_kernel = (x.kernel.reshape(memory.shape[-1], -1, queries.shape[-1]) for x in (key, value))
-    return attend_folded(layer.compute, queries, memory, key_kernel, value_kernel, bias, cap, key.lies_transposed)
+    return attend_folded(layer.compute, queries, memory, key.kernel, value.kernel, bias, cap, key.lies_transposed)

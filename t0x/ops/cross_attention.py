@@ -33,25 +33,29 @@ def attend_folded(
     compute: Compute,
     queries: Heads,
     memory: Memory,
-    key_kernel: Float[Array, "emb groups dim"],
-    value_kernel: Float[Array, "emb groups dim"],
+    key_kernel: Float[Array, "emb groups*dim"],
+    value_kernel: Float[Array, "emb groups*dim"],
     bias: Bias | PagedBias,
     cap: float | None = None,
     lie_transposed: bool = False,
 ) -> Heads:
     """The same attention as `attend`, with the key and value kernels applied on the queries' side."""
-    (rows, count, heads, dim), groups = queries.shape, key_kernel.shape[1]
+    (rows, count, heads, dim), emb = queries.shape, len(key_kernel)
+    axes, groups = "hde" if lie_transposed else "hed", key_kernel.shape[1] // dim
+    key_kernel, value_kernel = (
+        x.T.reshape(groups, dim, emb) if lie_transposed else x.reshape(emb, groups, dim).swapaxes(0, 1)
+        for x in (key_kernel, value_kernel)
+    )
     reader = _Pages(compute, bias, rows) if isinstance(bias, PagedBias) else _Rows(compute, bias, memory)
     # Laid out so that each matmul is a plain batched one, and no transposition moves the last axis.
     by_group = queries.reshape(-1, heads, dim).swapaxes(0, 1).reshape(groups, -1, dim)
-    axes, order = ("hde", (1, 2, 0)) if lie_transposed else ("hed", (1, 0, 2))  # Of the kernels.
-    folded = compute.stored_matmul(f"hpd,{axes}->hpe", by_group, key_kernel.transpose(order))
+    folded = compute.stored_matmul(f"hpd,{axes}->hpe", by_group, key_kernel)
     by_row = folded.reshape(heads, rows, count, -1).swapaxes(0, 1).reshape(rows, heads * count, -1)
     scores = soft_capped(reader.scores(by_row), cap).reshape(rows, heads, count, -1)
     weights, total = exponentials(scores + reader.bias)
     mixed = reader.mix((weights / total).reshape(rows, heads * count, -1))
     by_group = mixed.reshape(rows, heads, count, -1).swapaxes(0, 1).reshape(groups, -1, mixed.shape[-1])
-    attended = compute.matmul(f"hpe,{axes}->hpd", by_group, value_kernel.transpose(order))
+    attended = compute.matmul(f"hpe,{axes}->hpd", by_group, value_kernel)
     return attended.reshape(heads, -1, dim).swapaxes(0, 1).reshape(queries.shape)
 
 
