@@ -74,7 +74,9 @@ def test_folded_attention_over_pages_is_attention_over_projected_keys(groups, ca
     pages = paged(bias, memory, np.array([0, 3, 4, 5, 6, 9, 9]))
     for own, read in ((bias, memory), (pages, memory * np.nan)):
         np.testing.assert_allclose(
-            attend_folded(Compute(), queries, read, *kernels.reshape(2, 16, -1), own, cap, lie_transposed), expected, atol=1e-4
+            attend_folded(Compute(), queries, read, *kernels.reshape(2, 16, -1), own, cap, lie_transposed),
+            expected,
+            atol=1e-4,
         )
 
 

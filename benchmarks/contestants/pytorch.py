@@ -10,6 +10,8 @@ from huggingface_hub import snapshot_download
 from safetensors import safe_open
 from torch.nn.utils.rnn import pad_sequence
 
+from benchmarks.contestants.onednn import pack_weights
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Other sizes were no faster, on two cores or on an H100.
 SCORING_TOKENS = {"cpu": 1024, "cuda": 8192}[DEVICE]
@@ -75,9 +77,18 @@ class Tuned:
             self.model = load(self.name, dtype)
         return self.model
 
+    def tuned(self):
+        if self.model is None:
+            for module in self.loaded(self.dtype).modules():
+                if isinstance(getattr(module, "act", None), transformers.activations.NewGELUActivation):
+                    module.act = torch.nn.GELU("tanh")  # The same function, as one kernel.
+            if DEVICE == "cpu":
+                pack_weights(self.model)
+        return self.model
+
     @torch.inference_mode()
     def score(self, requests):
-        self.loaded(self.dtype)
+        self.tuned()
         merged, pairs, pending = {}, [], []
         for context, choices in requests:
             merged.setdefault(context, {}).update(dict.fromkeys(choices))
@@ -118,7 +129,7 @@ class Tuned:
 
     @torch.inference_mode()
     def generate(self, starts, eos, decoding):
-        model, outputs = self.loaded(self.dtype), {}
+        model, outputs = self.tuned(), {}
         side = "right" if model.config.is_encoder_decoder else "left"
         beams, samples = decoding.get("beams", 1), decoding.get("num_samples", 1)
         options = {"num_beams": beams, "num_return_sequences": samples, "do_sample": "temperature" in decoding}
@@ -172,10 +183,10 @@ class SharedCache:
 
 
 class Compiled(Tuned):
-    def loaded(self, dtype):
+    def tuned(self):
         torch._dynamo.config.recompile_limit = 64  # Past it, blocks would run uncompiled.
         if self.model is None:
-            for stack in (super().loaded(dtype).encoder, self.model.decoder):
+            for stack in (super().tuned().encoder, self.model.decoder):
                 for block in stack.block:  # Blocks share their programs, so this compiles far sooner than the whole.
                     block.compile(dynamic=True)
         return self.model

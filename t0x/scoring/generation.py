@@ -1,12 +1,14 @@
 """The decoding loop: one step after another, for each pool of rows."""
 
+import functools
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from t0x.ops.batch import START_TOKEN
 from t0x.scoring.decoding.base import Continuation, Decoding, Generated, IsFinished
-from t0x.scoring.pool import Pool, Row
+from t0x.scoring.pool import Candidates, Pool, Row
 from t0x.scoring.pool_shape import Shape
 from t0x.scoring.steps import Runner
 
@@ -35,10 +37,19 @@ def generate(
     count = min(len(rows), 1 + (is_one_cpu and len(rows) * decoding.branches >= _FEWEST_SHARED_OUT))
     pools = [Pool(runner, decoding, rows[number::count], count) for number in range(count)]
     with ThreadPoolExecutor(2) as threads:
-        each = threads.map if count > 1 else map
-        while pools := [pool for pool in pools if pool.unfinished]:
-            shape = Shape(*map(max, zip(*(pool.plan() for pool in pools), strict=True)))  # So they share programs.
-            for pool, candidates in zip(pools, each(Pool.step, pools, [shape] * count), strict=True):
-                pool.advance(*candidates)  # In this thread, since it runs the caller's code.
+        plans = {pool: pool.plan() for pool in pools}
+
+        def start(pool: Pool) -> tuple[Pool, Callable[[], Candidates]]:
+            step = functools.partial(pool.step, Shape(*map(max, zip(*plans.values(), strict=True))))  # Shared programs.
+            return pool, threads.submit(step).result if count > 1 else step
+
+        running = deque(map(start, pools))
+        while running:  # One pool computes while the host advances the other.
+            pool, candidates = running.popleft()
+            pool.advance(*candidates())  # In this thread, since it runs the caller's code.
+            del plans[pool]
+            if pool.unfinished:
+                plans[pool] = pool.plan()
+                running.append(start(pool))
             on_progress(1 - sum(pool.unfinished for pool in pools) / len(rows))
     return [decoding.ordered([one for search in searches[request] for one in search.outputs]) for request in requests]
