@@ -10,7 +10,7 @@ from huggingface_hub import snapshot_download
 from safetensors import safe_open
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.contestants.onednn import pack_weights
+from benchmarks.contestants.onednn import use_onednn
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Other sizes were no faster, on two cores or on an H100.
@@ -77,13 +77,13 @@ class Tuned:
             self.model = load(self.name, dtype)
         return self.model
 
-    def tuned(self):
+    def tuned(self, packed=True):
         if self.model is None:
             for module in self.loaded(self.dtype).modules():
                 if isinstance(getattr(module, "act", None), transformers.activations.NewGELUActivation):
                     module.act = torch.nn.GELU("tanh")  # The same function, as one kernel.
             if DEVICE == "cpu":
-                pack_weights(self.model)
+                use_onednn(self.model, packed)
         return self.model
 
     @torch.inference_mode()
@@ -186,7 +186,7 @@ class Compiled(Tuned):
     def tuned(self):
         torch._dynamo.config.recompile_limit = 64  # Past it, blocks would run uncompiled.
         if self.model is None:
-            for stack in (super().tuned().encoder, self.model.decoder):
+            for stack in (super().tuned(packed=False).encoder, self.model.decoder):
                 for block in stack.block:  # Blocks share their programs, so this compiles far sooner than the whole.
                     block.compile(dynamic=True)
         return self.model
