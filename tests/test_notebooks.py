@@ -76,7 +76,9 @@ def test_the_training_notebook_runs(model, tmp_path):
     assert len(read_lines(tmp_path / "runs/notebook_t0/metrics.jsonl")) == 2
     assert "is saved" in tuning
     assert all(name in tuned for name in ("untuned", "few-shot"))
-    description = json.loads((tmp_path / "runs/notebook_t0_2_few_shot/model.json").read_text())
+    description = json.loads(
+        (tmp_path / "runs/notebook_t0_few_shot/step_2/rotten_tomatoes/4_shots_seed_0/model.json").read_text()
+    )
     assert ("IA3" in description["adapter"]["type"], description["run"]["settings"]["TRAIN_SAMPLE"]) == (True, 4)
 
 
@@ -86,6 +88,12 @@ def test_a_notebook_is_valid_stores_no_output_and_starts_by_installing(name):
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in code)
     assert code[0].source == tagged(read(NAMES[0]), "install").source
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_notebook_has_the_manuals_table_of_sizes(name):
+    [table] = [part for part in read(name).cells[0].source.split("\n\n") if part.startswith("| Runtime")]
+    assert f"\n\n{table}\n\n" in (ROOT / "docs/python.md").read_text()
 
 
 @pytest.fixture
