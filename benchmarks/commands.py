@@ -17,6 +17,7 @@ from tabulate import tabulate
 
 from benchmarks import process
 from benchmarks.cases import CASES, Case
+from benchmarks.training_commands import adapter_training, training
 
 T0X = [sys.executable, "-m", "t0x"]
 PEER = """
@@ -31,7 +32,8 @@ RENDERED = 20_000
 
 
 def main():
-    groups = {group.__name__: group for group in (start_up, evaluation, inference, large_files, training_data)}
+    every = start_up, evaluation, inference, large_files, training, adapter_training, training_data
+    groups = {group.__name__: group for group in every}
     parser = argparse.ArgumentParser("python -m benchmarks.commands", description=__doc__)
     parser.add_argument("--data_dir", required=True)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))

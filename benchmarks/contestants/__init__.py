@@ -21,4 +21,5 @@ CONTESTANTS = {
 TRAINERS = CONTESTANTS | {
     "t0x": "ours_training.T0x",
     "PyTorch": "pytorch_training.Tuned",
+    "torch.compile": "pytorch_training.Compiled",
 }
