@@ -154,7 +154,7 @@ def test_training_again_reuses_the_step_and_forgets_the_last_runs_gin(tiny_folde
         faster = train("faster", "LEARNING_RATE = 0.1")
         gin.finalize()  # As a user's own gin program would, which locks it.
         again = train("again")
-    assert {"jit(add_gradient)", "jit(update)", "jit(T5DecoderLayer)"} <= set(first)
+    assert {"jit(T5DecoderLayer_backward)", "jit(update)", "jit(T5DecoderLayer)"} <= set(first)
     assert later == []
     assert again.to_pandas().loss.tolist() == run.to_pandas().loss.tolist() != faster.to_pandas().loss.tolist()
 

@@ -16,6 +16,7 @@ from t0x.training.pipeline.packing import RowShape
 from t0x.training.settings import TrainSettings
 from tests import family_values as values
 from tests.support import loss_of, split_batch
+from tests.test_training_step import assert_close
 
 REQUESTS = [(context, values.CHOICES) for context in values.CONTEXTS]
 LLAMA_3_ROPE = {
@@ -66,6 +67,18 @@ def test_rows_that_share_prefixes_and_take_over_slots_keep_their_windows_and_cap
         assert all(score.is_greedy for score in scores)
     else:
         assert [one.score for one in best] == pytest.approx([x.log_likelihood / x.tokens for x in scores], abs=1e-4)
+
+
+def test_attention_by_blocks_keeps_windows_and_shared_heads(load):
+    model, lengths = load("gemma3"), {"inputs": 160, "targets": 32}
+    settings = TrainSettings(model_dir="", mixture_or_task_name="", batch_size=2, task_feature_lengths=lengths)
+    draw = np.random.default_rng(0).integers
+    rows = [[Example(*(tuple(draw(3, 50, n)) for n in (size, 5))) for size in row] for row in ([50, 30, 55, 20], [40])]
+    [batch] = split_batch(rows, RowShape(settings.task_feature_lengths, joined=True), settings)
+    differentiate = jax.jit(jax.value_and_grad(loss_of), static_argnums=1)
+    networks = (model.network(t0x.Compute(attention=way)) for way in ("blocks", "plain"))
+    assert batch.targets.tokens.shape == (2, 192)
+    assert_close(*(differentiate(model.params, network, batch) for network in networks))
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,7 @@ def test_a_subclass_of_the_optimizer_a_logger_and_a_profile_take_effect(train, t
     jax.tree.map(np.testing.assert_array_equal, t0x.load_model(run).params, tiny.params)
     assert logger == [*(("metrics", step, loss) for step, loss in enumerate(losses(run), 1)), "closed"]
     [trace] = (tmp_path / "profile").rglob("perfetto_trace.json.gz")
-    assert b"add_gradient" in gzip.decompress(trace.read_bytes())
+    assert b"T5EncoderLayer_backward" in gzip.decompress(trace.read_bytes())
 
 
 @pytest.mark.parametrize("kind", ["t5", "llama"])

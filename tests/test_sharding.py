@@ -17,8 +17,9 @@ from t0x.runtime.mesh import Layout, make_layout
 from t0x.settings import FeatureLengths
 from t0x.training.pipeline.batches import empty_microbatch
 from t0x.training.pipeline.packing import RowShape
+from t0x.training.recipes import make_recipes
 from t0x.training.settings import TrainSettings
-from t0x.training.step import add_gradient, make_recipes
+from t0x.training.step import add_gradient
 from t0x.training.strategy import choose_strategy, step_bytes
 from tests import slow_causal
 from tests.on_devices import outcome

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from t0x.models.decoder_config import DecoderConfig, EncoderDecoderConfig, Rope
 from t0x.models.decoder_layers import INITIAL, DecoderLayer, Parts, Rotation
@@ -16,6 +16,7 @@ from t0x.models.module import ByLayer, Hidden, Module
 from t0x.models.network import Encoded, Network
 from t0x.ops.attention import Bias, Cache, Past, ancestors, distances, masked, soft_capped
 from t0x.ops.batch import DecoderBatch, Ids
+from t0x.ops.block_attention import block_bias, suits_blocks
 from t0x.ops.fused_attention import along_branches
 
 TOKENS, LOGITS = "embeddings/tokens", "logits/kernel"
@@ -75,9 +76,13 @@ class Stack(Parts):
 
 
 def causal_mask(targets: DecoderBatch, past: Past | None, window: int | None) -> Bias:
+    return masked(_is_visible(targets, past, window))
+
+
+def _is_visible(targets: DecoderBatch, past: Past | None, window: int | None) -> Bool[Array, "rows queries keys"]:
     """A window counts along a position's own path through the tree, whatever lies between in the row or the cache."""
     allowed = ancestors(targets.subtree_ends, past)
-    return masked(allowed & (distances(targets.depths, past) < window) if window else allowed)
+    return allowed & (distances(targets.depths, past) < window) if window else allowed
 
 
 class Decoder(Stack, Network):
@@ -98,6 +103,8 @@ class Decoder(Stack, Network):
         def mask_for(window: int | None) -> AnyBias:
             if self.compute.attention == "fused" and self.can_fuse(self.config) and not past:  # As in training.
                 return along_branches(self.compute, targets, window)
+            if suits_blocks(self.compute, targets.tokens.shape[1]) and self.can_fuse(self.config) and not past:
+                return block_bias(_is_visible(targets, past, window))
             return causal_mask(targets, past, window)
 
         return self.read(self.layer_class, targets.tokens, targets.depths, mask_for, [past], dropout, caches)

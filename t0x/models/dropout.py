@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 from jax.extend.random import threefry2x32_p
 from jaxtyping import Float, Int, Key
 
@@ -36,7 +37,7 @@ class Dropout(struct.PyTreeNode):
             own = jax.random.fold_in(jax.random.fold_in(key, self.layer), place)
             return jax.random.bernoulli(own, 1 - self.rate, x.shape[1:])
 
-        return x * jax.vmap(kept)(self.keys) / (1 - self.rate)
+        return x * checkpoint_name(jax.vmap(kept)(self.keys), "dropout") / (1 - self.rate)
 
     def masks(self, *draws: Draw) -> Sequence[Float[Array, "rows ..."]]:
         """A mask for each draw, shaped like its indices and already scaled. One call compiles far faster than several.
@@ -44,18 +45,21 @@ class Dropout(struct.PyTreeNode):
         It holds what `jax.random.bernoulli` would give at those indices, with none of the others computed.
         """
         rows, sizes = len(self.keys), [indices.size for _, indices in draws]
-        streams = {number: self._stream(number) for number, _ in draws}
+        streams = self._streams(1 + max(number for number, _ in draws))
         keys = [jnp.broadcast_to(streams[number], (2, rows, indices.size)) for number, indices in draws]
         counters = jnp.concatenate([jnp.uint32(indices).ravel() for _, indices in draws])
         counters = jnp.broadcast_to(counters, (rows, sum(sizes)))
         high, low = threefry2x32_p.bind(*jnp.concatenate(keys, axis=-1), jnp.zeros_like(counters), counters)
         uniform = jnp.float32((high ^ low) >> 9) * 2.0**-23
         keep = np.float32(1 - self.rate)
-        parts = jnp.split(jax.lax.optimization_barrier((uniform < keep) / keep), np.cumsum(sizes)[:-1], axis=1)
+        scaled = jax.lax.optimization_barrier((uniform < keep) / keep)
+        parts = jnp.split(checkpoint_name(scaled, "dropout"), np.cumsum(sizes)[:-1], axis=1)
         return [part.reshape(rows, *indices.shape) for part, (_, indices) in zip(parts, draws, strict=True)]
 
-    def _stream(self, number: int) -> Int[Array, "2 rows 1"]:
-        return jax.random.key_data(jax.vmap(jax.random.fold_in, (0, None))(self.keys, number)).T[..., None]
+    def _streams(self, count: int) -> Int[Array, "count 2 rows 1"]:
+        of_rows = jax.vmap(jax.random.fold_in, (0, None))
+        keys = jax.vmap(of_rows, (None, 0))(self.keys, np.arange(count, dtype=np.uint32))
+        return jax.random.key_data(keys).swapaxes(1, 2)[..., None]
 
 
 def drop(values: Array, mask: Array | None) -> Array:

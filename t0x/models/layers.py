@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Float, Int
 
 from t0x.models.adapters import ADAPTER_WEIGHTS
@@ -47,7 +48,8 @@ class Dense(Module, kw_only=True):
             return y if self.bias is None else y + self.bias
 
         if self.adapter and self.has_variable("params", ADAPTER_WEIGHTS):
-            return self.adapter.apply(self.get_variable("params", ADAPTER_WEIGHTS), x, project, self.compute)
+            y = self.adapter.apply(self.get_variable("params", ADAPTER_WEIGHTS), x, project, self.compute)
+            return checkpoint_name(y, "adapted")  # Kept for the gradient in place of its terms.
         return project(x)
 
     def logits(self, hidden: Float[Array, "positions emb"]) -> Float[Array, "positions vocab"]:

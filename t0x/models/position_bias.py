@@ -13,7 +13,7 @@ from t0x.models.layers import AnyBias
 from t0x.models.module import Module
 from t0x.ops.attention import Bias, Past, ancestors, distances, masked, same_segment
 from t0x.ops.batch import DecoderBatch, Ids
-from t0x.ops.block_attention import BLOCK, block_bias
+from t0x.ops.block_attention import BLOCK, block_bias, suits_blocks
 from t0x.ops.fused_attention import block_size, within_segments
 
 
@@ -36,8 +36,9 @@ class PositionBias(Module):
         if kind == "fused":
             tiles = self._tiles(block_size(self.compute.layout.platform))
             return within_segments(self.compute, segments, segments, tiles)
-        if kind == "blocks" and length > BLOCK and not length % BLOCK:
-            return block_bias(self._tiles(BLOCK), jnp.asarray(segments))
+        if suits_blocks(self.compute, length):  # Padding attends only to itself, so that its blocks are passed over.
+            allowed = same_segment(segments, segments) & (segments[..., None] > 0) | jnp.eye(length, dtype=bool)
+            return block_bias(allowed, self._tiles(BLOCK))
         return self._split(masked(same_segment(segments, segments), self._square(length)))
 
     def _tiles(self, block: int) -> Float[Array, "offsets heads block block"]:

@@ -1,7 +1,7 @@
-"""Self-attention over packed rows that visits only the blocks in which a query and a key share a segment.
+"""Self-attention over packed rows that visits only the blocks in which a query may attend to a key.
 
-A packed row of 1,024 tokens has several short segments, so about half of its blocks are empty. The rest are worked
-one at a time, in cache, and recomputed for the gradient: no length-by-length array is ever stored.
+A packed row of 1,024 tokens has several short segments, so most of its blocks are empty. The rest are worked
+one at a time, in cache, and recomputed for the gradient: no length-by-length array of scores is ever stored.
 """
 
 import functools
@@ -10,57 +10,64 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Int
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Bool, Float, Int
 
 from t0x.ops.attention import MASKED, Heads
 from t0x.ops.compute import Compute
 from t0x.ops.matmul import Precision, matmul
 
-BLOCK = 128
+BLOCK = 64
 
 Blocks = Float[Array, "blocks heads BLOCK dim"]
+# A position bias by the key block's offset from the query block. Beyond either end it no longer changes.
+Tiles = Float[Array, "offsets heads BLOCK BLOCK"]
 
 
 class BlockBias(NamedTuple):
-    # The position bias by the key block's offset from the query block. Beyond either end it no longer changes.
-    tiles: Float[Array, "offsets heads BLOCK BLOCK"]
-    segments: Int[Array, "blocks BLOCK"]
-    pairs: Int[Array, "capacity 2"]  # Query block and key block, the first `used` of them in use.
-    used: Int[Array, ""]
+    tiles: Tiles | None
+    allowed: Bool[Array, "blocks per_row BLOCK BLOCK"]  # By query block, and by key block within its row.
+    spans: Int[Array, "blocks 2"]  # For each query block, the first key block that it needs, and one past the last.
 
 
-def block_bias(tiles: Float[Array, "offsets heads BLOCK BLOCK"], segments: Int[Array, "rows length"]) -> BlockBias:
-    by_block = segments.reshape(len(segments), -1, BLOCK)
-    per_row = by_block.shape[1]
-    # Segments are contiguous, so two blocks meet only if the earlier one's last segment reaches the later one.
-    reaches = by_block[:, :, None, -1] == by_block[:, None, :, 0]
-    later = jnp.triu(reaches & (by_block[:, None, :, 0] > 0), 1)
-    meets = later | later.swapaxes(1, 2) | jnp.eye(per_row, dtype=bool)
-    row, query, key = jnp.nonzero(meets, size=meets.size)
-    pairs = jnp.stack([query, key], axis=1) + row[:, None] * per_row
-    return BlockBias(tiles, by_block.reshape(-1, BLOCK), pairs, meets.sum())
+def suits_blocks(compute: Compute, length: int) -> bool:
+    """A short row has too few empty blocks to pay for the loop."""
+    return compute.attention == "blocks" and length > 2 * BLOCK and not length % BLOCK
+
+
+def block_bias(allowed: Bool[Array, "rows length length"], tiles: Tiles | None = None) -> BlockBias:
+    """Every position must be allowed at least one key."""
+    per_row = allowed.shape[1] // BLOCK
+    by_block = allowed.reshape(-1, BLOCK, per_row, BLOCK).swapaxes(1, 2)
+    meets, row_start = by_block.any(axis=(2, 3)), jnp.arange(len(by_block))[:, None] // per_row * per_row
+    spans = jnp.stack([meets.argmax(axis=1), per_row - meets[:, ::-1].argmax(axis=1)], axis=1)
+    return BlockBias(tiles, by_block, row_start + spans)
 
 
 def attend_by_blocks(compute: Compute, queries: Heads, keys: Heads, values: Heads, bias: BlockBias) -> Heads:
+    keys, values = (jnp.repeat(x, queries.shape[2] // x.shape[2], axis=2) for x in (keys, values))
     blocks = (x.reshape(-1, BLOCK, *x.shape[2:]).swapaxes(1, 2) for x in (queries, keys, values))
     return _attend(compute.precision, *blocks, bias).swapaxes(1, 2).reshape(queries.shape)
 
 
-def _tile(bias: BlockBias, query: Array, key: Array) -> Array:
-    return jnp.clip(key - query + len(bias.tiles) // 2, 0, len(bias.tiles) - 1)
+def _tile(tiles: Tiles, query: Array, key: Array) -> Array:
+    return jnp.clip(key - query + len(tiles) // 2, 0, len(tiles) - 1)
 
 
-def _scores(precision: Precision, queries: Blocks, keys: Blocks, bias: BlockBias, query: Array, key: Array) -> Array:
-    scores = matmul("hqd,hkd->hqk", precision, queries[query], keys[key]) + bias.tiles[_tile(bias, query, key)]
-    return jnp.where(bias.segments[query][:, None] == bias.segments[key], scores, MASKED)
+def _scores(precision: Precision, queries: Array, keys: Array, bias: BlockBias, query: Array, key: Array) -> Array:
+    """Of one block of queries and one of keys, whose numbers are `query` and `key`."""
+    scores = matmul("hqd,hkd->hqk", precision, queries, keys)
+    scores = scores if bias.tiles is None else scores + _at(bias.tiles, _tile(bias.tiles, query, key))
+    return jnp.where(_at(_at(bias.allowed, query), jax.lax.rem(key, bias.allowed.shape[1])), scores, MASKED)
 
 
-def _put(blocks: Array, index: Array, block: Array) -> Array:
-    return jax.lax.dynamic_update_index_in_dim(blocks, block, index, 0)
+def _at(blocks: Array, index: Array) -> Array:
+    return jax.lax.dynamic_index_in_dim(blocks, index, keepdims=False, allow_negative_indices=False)
 
 
 def _add(blocks: Array, index: Array, block: Array) -> Array:
-    return _put(blocks, index, blocks[index] + block)
+    added = _at(blocks, index) + block
+    return jax.lax.dynamic_update_index_in_dim(blocks, added, index, 0, allow_negative_indices=False)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -71,44 +78,52 @@ def _attend(precision: Precision, queries: Blocks, keys: Blocks, values: Blocks,
 def _forward(
     precision: Precision, queries: Blocks, keys: Blocks, values: Blocks, bias: BlockBias
 ) -> tuple[Blocks, Any]:
-    def visit(number: Array, running: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        """One step of a running softmax."""
-        highest, total, attended = running
-        query, key = bias.pairs[number]
-        scores = _scores(precision, queries, keys, bias, query, key)
-        new_highest = jnp.maximum(highest[query], scores.max(axis=-1, keepdims=True))
-        weights, rescale = jnp.exp(scores - new_highest), jnp.exp(highest[query] - new_highest)
-        return (
-            _put(highest, query, new_highest),
-            _put(total, query, total[query] * rescale + weights.sum(axis=-1, keepdims=True)),
-            _put(attended, query, attended[query] * rescale + matmul("hqk,hkd->hqd", precision, weights, values[key])),
-        )
+    def of_query_block(given: tuple[Array, ...]) -> tuple[Array, Array]:
+        query, own, (first, end) = given
 
-    zeros = jnp.zeros_like(queries[..., :1])
-    highest, total, attended = jax.lax.fori_loop(0, bias.used, visit, (zeros + MASKED, zeros, jnp.zeros_like(values)))
-    attended /= total
-    return attended, (queries, keys, values, bias, attended, highest + jnp.log(total))
+        def visit(key: Array, running: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            """One step of a running softmax."""
+            highest, total, attended = running
+            scores = _scores(precision, own, _at(keys, key), bias, query, key)
+            new_highest = jnp.maximum(highest, scores.max(axis=-1, keepdims=True))
+            weights, rescale = jnp.exp(scores - new_highest), jnp.exp(highest - new_highest)
+            mixed = matmul("hqk,hkd->hqd", precision, weights, _at(values, key))
+            return new_highest, total * rescale + weights.sum(axis=-1, keepdims=True), attended * rescale + mixed
+
+        zeros = jnp.zeros_like(own[..., :1])
+        highest, total, attended = jax.lax.fori_loop(first, end, visit, (zeros + MASKED, zeros, jnp.zeros_like(own)))
+        return attended / total, highest + jnp.log(total)
+
+    results = jax.lax.map(of_query_block, (jnp.arange(len(queries)), queries, bias.spans))
+    attended, log_total = (checkpoint_name(x, "attended") for x in results)
+    return attended, (queries, keys, values, bias, attended, log_total)
 
 
-def _backward(precision: Precision, saved: Any, cotangent: Blocks) -> tuple[Blocks, Blocks, Blocks, Any]:
-    queries, keys, values, bias, attended, log_total = saved
-    expected = jnp.sum(cotangent * attended, axis=-1, keepdims=True)
+def _backward(precision: Precision, saved: Any, cotangents: Blocks) -> tuple[Blocks, Blocks, Blocks, Any]:
+    queries, keys, values, bias, attended, log_totals = saved
 
-    def visit(number: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
-        query, key = bias.pairs[number]
-        weights = jnp.exp(_scores(precision, queries, keys, bias, query, key) - log_total[query])
-        of_scores = weights * (matmul("hqd,hkd->hqk", precision, cotangent[query], values[key]) - expected[query])
-        return (
-            _add(sums[0], query, matmul("hqk,hkd->hqd", precision, of_scores, keys[key])),
-            # Summed transposed, so that it is the small operand that has to be turned.
-            _add(sums[1], key, matmul("hqd,hqk->hdk", precision, queries[query], of_scores)),
-            _add(sums[2], key, matmul("hqd,hqk->hdk", precision, cotangent[query], weights)),
-            _add(sums[3], _tile(bias, query, key), of_scores),
-        )
+    def of_query_block(sums: Any, given: tuple[Array, ...]) -> tuple[Any, Array]:
+        query, own, (first, end), cotangent, log_total, expected = given
+        own_turned, cotangent_turned = own.swapaxes(1, 2), cotangent.swapaxes(1, 2)
 
-    zeros = tuple(jnp.zeros_like(x) for x in (queries, keys.swapaxes(2, 3), values.swapaxes(2, 3), bias.tiles))
-    of_queries, of_keys, of_values, of_tiles = jax.lax.fori_loop(0, bias.used, visit, zeros)
-    return of_queries, of_keys.swapaxes(2, 3), of_values.swapaxes(2, 3), BlockBias(of_tiles, None, None, None)  # type: ignore[arg-type]
+        def visit(key: Array, running: Any) -> Any:
+            (of_keys, of_values, of_tiles), of_own = running
+            weights = jnp.exp(_scores(precision, own, _at(keys, key), bias, query, key) - log_total)
+            of_scores = weights * (matmul("hqd,hkd->hqk", precision, cotangent, _at(values, key)) - expected)
+            return (
+                # Summed transposed, so that the operands that have to be turned are those outside this loop.
+                _add(of_keys, key, matmul("hdq,hqk->hdk", precision, own_turned, of_scores)),
+                _add(of_values, key, matmul("hdq,hqk->hdk", precision, cotangent_turned, weights)),
+                None if of_tiles is None else _add(of_tiles, _tile(of_tiles, query, key), of_scores),
+            ), of_own + matmul("hqk,hkd->hqd", precision, of_scores, _at(keys, key))
+
+        return jax.lax.fori_loop(first, end, visit, (sums, jnp.zeros_like(own)))  # type: ignore[no-any-return]
+
+    zeros = jax.tree.map(jnp.zeros_like, (keys.swapaxes(2, 3), values.swapaxes(2, 3), bias.tiles))
+    expected = jnp.sum(cotangents * attended, axis=-1, keepdims=True)
+    each = jnp.arange(len(queries)), queries, bias.spans, cotangents, log_totals, expected
+    (of_keys, of_values, of_tiles), of_queries = jax.lax.scan(of_query_block, zeros, each)
+    return of_queries, of_keys.swapaxes(2, 3), of_values.swapaxes(2, 3), BlockBias(of_tiles, None, None)  # type: ignore[arg-type]
 
 
 _attend.defvjp(_forward, _backward)

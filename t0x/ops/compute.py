@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Float
 
 from t0x.ops.matmul import Precision, look_up, matmul, nvidia_generation
 from t0x.runtime.mesh import Layout
 
-Attention = Literal["plain", "blocks", "fused"]  # `blocks` is for T5's encoder on a CPU, and `fused` for accelerators.
+Attention = Literal["plain", "blocks", "fused"]  # `blocks` is for training on a CPU, and `fused` for accelerators.
 
 
 def default_attention(layout: Layout, dtype: str, head_dim: int) -> Attention:
@@ -37,7 +38,7 @@ class Compute:
 
     def stored(self, x: Array) -> Array:
         """For what only enters matmuls next."""
-        return x.astype(self.precision.stored)
+        return checkpoint_name(x.astype(self.precision.stored), "operand")
 
     def stored_matmul(self, spec: str, left: Array, right: Array) -> Array:
         return matmul(spec, self.precision, left, right, self.precision.stored)

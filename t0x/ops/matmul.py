@@ -14,6 +14,7 @@ from t0x.errors import T0xError, unknown_name
 
 DTYPES = ("float32", "bfloat16")
 THIN = 64  # A CPU spends most of a matmul of fewer rows on rearranging its right operand.
+_LONG = 16_384  # That costs much with more rows too, if the sum runs over an axis this long, such as the vocabulary.
 
 
 class Precision(NamedTuple):
@@ -73,7 +74,8 @@ def _einsum(spec: str, precision: Precision, left: Array, right: Array, result: 
     # At the default precision, GPUs and TPUs round float32 operands.
     exact = jax.lax.Precision.HIGHEST if precision.dtype == "float32" else None
     operands = _operands(spec, precision, left, right)
-    if precision == ("float32", True) and _is_plain(spec) and 1 < left.shape[-2] < min(THIN, right.shape[-2]):
+    thin = THIN if left.shape[-1] < _LONG else math.inf
+    if precision == ("float32", True) and _is_plain(spec) and 1 < left.shape[-2] < min(thin, right.shape[-2]):
         inputs, output = spec.split("->")
         first, second = inputs.split(",")
         if first[-1] == second[-1]:  # So the large operand can go on the left, where it is read as it lies.
@@ -98,20 +100,30 @@ def matmul(spec: str, precision: Precision, left: Array, right: Array, result: s
     return _einsum(spec, precision, left, right, result)
 
 
-def _forward(spec: str, precision: Precision, left: Array, right: Array, result: str) -> tuple[Array, Any]:
-    operands = _operands(spec, precision, left, right)
-    return _einsum(spec, precision, *operands, result), (*operands, [jnp.zeros(0, x.dtype) for x in (left, right)])
+def _forward(spec: str, precision: Precision, left: Any, right: Any, result: str) -> tuple[Array, Any]:
+    """Each operand is saved for the other's gradient. So nothing is saved for that of a frozen kernel."""
+    operands = _operands(spec, precision, left.value, right.value)
+    pairs = zip((left, right), operands[::-1], strict=True)
+    saved = [(other, jnp.zeros(0, own.value.dtype)) if own.perturbed else None for own, other in pairs]
+    return _einsum(spec, precision, *operands, result), saved
 
 
-def _backward(spec: str, precision: Precision, _: str, saved: Any, cotangent: Array) -> tuple[Array, Array]:
+def _backward(spec: str, precision: Precision, _: str, saved: Any, cotangent: Any) -> tuple[Any, Any]:
+    if isinstance(cotangent, jax.custom_derivatives.SymbolicZero):
+        return None, None
     left_axes, right_axes, result_axes = spec.replace("->", ",").split(",")
-    left, right, (as_left, as_right) = saved
-    of_left = _einsum(f"{result_axes},{right_axes}->{left_axes}", precision, cotangent, right, as_left.dtype)
-    if precision.on_cpu and _is_plain(spec):  # XLA's fast matmul cannot sum over the left operand's rows.
-        first, second = (left, cotangent) if right_axes[-2] in left_axes else (cotangent, left)
-        plain = "it,to->io" if left.ndim == 2 else "bit,bto->bio"
-        return of_left, _einsum(plain, precision, _transposed(first), second, as_right.dtype)
-    return of_left, _einsum(f"{left_axes},{result_axes}->{right_axes}", precision, left, cotangent, as_right.dtype)
+
+    def of_left(right: Array, like: Array) -> Array:
+        return _einsum(f"{result_axes},{right_axes}->{left_axes}", precision, cotangent, right, like.dtype)
+
+    def of_right(left: Array, like: Array) -> Array:
+        if precision.on_cpu and _is_plain(spec):  # XLA's fast matmul cannot sum over the left operand's rows.
+            first, second = (left, cotangent) if right_axes[-2] in left_axes else (cotangent, left)
+            plain = "it,to->io" if left.ndim == 2 else "bit,bto->bio"
+            return _einsum(plain, precision, _transposed(first), second, like.dtype)
+        return _einsum(f"{left_axes},{result_axes}->{right_axes}", precision, left, cotangent, like.dtype)
+
+    return saved[0] and of_left(*saved[0]), saved[1] and of_right(*saved[1])
 
 
 def _transposed(x: Float[Array, "*batch rows columns"]) -> Float[Array, "*batch columns rows"]:
@@ -120,7 +132,7 @@ def _transposed(x: Float[Array, "*batch rows columns"]) -> Float[Array, "*batch 
     return jnp.moveaxis(x.reshape(*batch, rows, -1, math.gcd(columns, 32)), -3, -1).reshape(*batch, columns, rows)
 
 
-matmul.defvjp(_forward, _backward)
+matmul.defvjp(_forward, _backward, symbolic_zeros=True)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

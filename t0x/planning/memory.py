@@ -24,8 +24,9 @@ from t0x.runtime.mesh import make_layout
 from t0x.runtime.programs import compiled
 from t0x.training.pipeline.batches import empty_microbatch
 from t0x.training.pipeline.loader import row_shape
+from t0x.training.recipes import make_recipes
 from t0x.training.settings import TrainSettings
-from t0x.training.step import TrainState, add_gradient, make_recipes, update
+from t0x.training.step import TrainState, add_gradient, update
 from t0x.training.strategy import choose_strategy, step_bytes
 from t0x.training.trainable import for_step, split_trainable
 
@@ -87,7 +88,7 @@ def _compile(model: Model, settings: TrainSettings, chip: Chip) -> Memory:
         peak = step_bytes(model, compute, settings, rows)
     else:
         gradient = compiled(add_gradient.lower(gradient_recipe, total, read, read_frozen, batch, zero, zero))
-        updating = compiled(update.lower(update_recipe, state, [total], np.float32(0)))
+        updating = compiled(update.lower(update_recipe, state, total, np.float32(0)))
         unread = _bytes(state if is_copied else state.optimizer)
         peak = exact_frozen + max(_peak(gradient) + unread, _peak(updating) + _bytes(read_frozen))
     all_weights = joined(trainable, frozen)

@@ -21,3 +21,9 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc" and not has_accelerator and "MALLOC_ARENA_MAX" not in os.environ:
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def release_freed_memory() -> None:
+    """Hands free pages back. Loading and compiling leave gaps in the heap that are too small for later arrays."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

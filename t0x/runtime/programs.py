@@ -60,6 +60,6 @@ def compiled(lowered: Any) -> Any:
 
 
 def _key(function: Any, arguments: tuple[Any, ...]) -> Hashable:
-    leaves = jax.tree.leaves(arguments[1:])
+    leaves, structure = jax.tree.flatten(arguments[1:])
     forms = ((x.shape, x.dtype, getattr(getattr(x, "sharding", None), "spec", None)) for x in leaves)
-    return function, arguments[0], tuple(forms)
+    return function, arguments[0], structure, tuple(forms)

@@ -100,7 +100,7 @@ def _cut(traced: Any, name: str, donated_arguments: int) -> Schedule:
                 piece = core.ClosedJaxpr(own, [constants[x] for x in fixed])
             frees = [x for x in dict.fromkeys(reads) if x not in needed]
             donatable = [x for x in frees if x not in borrowed and reads.count(x) == 1]
-            donated = tuple(1 + reads.index(x) for x in matching(donatable, writes))
+            donated = tuple(1 + reads.index(x) for x in _matching(donatable, writes))
             steps.append(Step(_program(piece, own_name, donated), reads, writes, frees, piece))
             needed.update(reads)
     return Schedule(steps[::-1], constants, list(jaxpr.invars), results, None)
@@ -120,7 +120,7 @@ def _only_needed(backwards: Sequence[Any], needed: set[Any]) -> list[Any]:
     return kept[::-1]
 
 
-def matching(inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+def _matching(inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
     """The inputs whose memory an output can take over."""
     free, matched = [x.aval for x in outputs], []
     for x in inputs:

@@ -198,6 +198,7 @@ class _Loop:
     def _save(self, step: int) -> None:
         with hosts.phase(f"saving step {step}"):
             self.log.flush()
+            self._trainer.make_room()
             trained, optimizer_state = self._trainer.state
             params = trained if self.start.adapter else self._trainer.params
             self.checkpoints.save(step, params, optimizer_state, self.loader.get_state())
@@ -206,6 +207,7 @@ class _Loop:
         if any(line["step"] == step for line in self.log.lines["validation"]):
             return
         trained_on = self.trained_on if step > self.first_step else self.start.trained_on
+        self._trainer.make_room()
         model = dataclasses.replace(self.start, params=self._trainer.params, step=step, trained_on=trained_on)
         with hosts.phase(f"evaluating step {step}"):
             figures = self.validator.run(model, self._validation_examples, is_candidate=step > self.first_step)

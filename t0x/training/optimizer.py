@@ -2,16 +2,18 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 from t0x.errors import T0xError, first_line
+from t0x.models.adapters import ADAPTER_WEIGHTS
 from t0x.models.adapting import is_adapters
 from t0x.models.module import Params
 from t0x.models.weights import path_of
@@ -99,13 +101,45 @@ class Adafactor:
 
     def _scale(self, keys: Any, weight: Array) -> Array:
         # An adapter's weights may start at zero, and steps in proportion to that would never leave it.
-        scale = optax.safe_root_mean_squares(weight, 1.0 if is_adapters(path_of(keys)) else self.epsilon2)
+        scale = jnp.maximum(jnp.sqrt(jnp.mean(weight**2)), 1.0 if is_adapters(path_of(keys)) else self.epsilon2)
         return scale if self.max_parameter_scale is None else jnp.minimum(scale, self.max_parameter_scale)
 
     def _factored_rms(self) -> Any:
         return optax.scale_by_factored_rms(
             self.factored, self.decay_rate, self.step_offset, self.min_dim_size_to_factor, self.epsilon1
         )
+
+
+def is_by_weight(optimizer: Optimizer) -> bool:
+    """Whether it is known to update each weight without regard to the others."""
+    return type(optimizer) is Adafactor and not optimizer.global_norm_clip_threshold
+
+
+def by_weight(params: Params, state: Any, gradients: Params) -> Iterator[tuple[Params, Any, Params]]:
+    """Adafactor's arguments for each weight alone, with no name, so that weights of one shape look alike to JAX."""
+    moments = {name: jax.tree.leaves(own) for name, own in state.items() if name != "count"}
+    count = np.array(state["count"])  # Each call consumes its state, so they cannot share an array on the device.
+    for number, ((keys, weight), gradient) in enumerate(
+        zip(jax.tree.leaves_with_path(params), jax.tree.leaves(gradients), strict=True)
+    ):
+        own = {name: _alone(keys, leaves[number]) for name, leaves in moments.items()}
+        yield _alone(keys, weight), own | {"count": count}, _alone(keys, gradient)
+
+
+def _alone(keys: Any, array: Array) -> Params:
+    """Under a path that only tells whether it is an adapter's."""
+    return {"layer": {ADAPTER_WEIGHTS: {"weight": array}}} if is_adapters(path_of(keys)) else {"weight": array}
+
+
+def from_weights(params: Params, updated: Sequence[tuple[Params, Any]]) -> tuple[Params, Any]:
+    """The results for each weight, as trees like `params`."""
+    weights, states = zip(*updated, strict=True)
+
+    def tree(parts: Any) -> Any:
+        return jax.tree.structure(params).unflatten(jax.tree.leaves(parts))
+
+    moments = {name: tree([state[name] for state in states]) for name in states[0] if name != "count"}
+    return tree(weights), moments | {"count": states[0]["count"]}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import jax
 from t0x.errors import T0xError
 from t0x.models.model import Model
 from t0x.models.weights import count_weights
-from t0x.ops.compute import Attention, Compute, default_attention
+from t0x.ops.compute import Compute
 from t0x.ops.matmul import resolve_dtype
 from t0x.training.optimizer import as_optimizer
 from t0x.training.pipeline.batches import microbatch_size
@@ -16,7 +16,7 @@ from t0x.training.settings import TrainSettings
 from t0x.training.trainable import can_scan, split_trainable
 
 # Of a microbatch on one replica: the first that fits without rematerializing, or else with it from the middle on.
-_TOKENS = {"cpu": [1024], "gpu": [16_384, 8192, 4096], "tpu": [8192]}
+_TOKENS = {"cpu": [512], "gpu": [16_384, 8192, 4096], "tpu": [8192]}
 _MOST_WEIGHTS_WITHOUT_REMATERIALIZING = 500_000_000  # Where the memory is not known.
 _MOST_LAYERS_UNROLLED = 12
 _SAFE_SHARE = 0.9  # Of a GPU's memory, since the estimate is rough.
@@ -29,8 +29,8 @@ class Strategy(NamedTuple):
 
 
 def choose_strategy(model: Model, settings: TrainSettings) -> Strategy:
-    config, layout, dtype = model.config, model.layout, resolve_dtype(settings.dtype)
-    attention: Attention = settings.attention or default_attention(layout, dtype, config.head_dim)
+    layout, dtype = model.layout, resolve_dtype(settings.dtype)
+    attention = model.attention(dtype, settings.attention)
     if attention == "fused" and settings.objective_used.needs_choices and not model.family.has_encoder:
         if settings.attention:
             raise T0xError("Fused attention cannot give a decoder-only model several choices after one input.")
@@ -52,12 +52,19 @@ def choose_strategy(model: Model, settings: TrainSettings) -> Strategy:
     threads = 2 if layout.platform == "cpu" and layout.mesh is None and settings.batch_size > rows else 1
     # Blockwise attention pays on long rows, if two threads leave no core idle.
     if not settings.attention and threads > 1 and (os.cpu_count() or 1) <= 4:
-        attention = "blocks" if settings.task_feature_lengths.inputs > 512 else "plain"
+        lengths = settings.task_feature_lengths
+        row_length = lengths.inputs + (not model.family.has_encoder) * lengths.targets
+        attention = "blocks" if row_length >= 512 else "plain"
     scan_layers = settings.scan_layers
     if scan_layers is None:  # On CPUs and GPUs a loop runs much slower, and takes more memory.
         scan_layers = max(model.network().layer_counts) > _MOST_LAYERS_UNROLLED and layout.platform == "tpu"
     scan_layers = scan_layers and can_scan(trainable, frozen, bool(settings.scan_layers))
     return Strategy(Compute(dtype, layout, attention, rematerialize, scan_layers), rows, threads)
+
+
+def runs_in_stages(compute: Compute) -> bool:
+    """Whether each layer is a call of its own. On a CPU that compiles sooner, holds less, and costs no time."""
+    return compute.layout.platform == "cpu" and compute.layout.mesh is None and not compute.scan_layers
 
 
 def step_bytes(model: Model, compute: Compute, settings: TrainSettings, rows: int) -> int:
