@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from benchmarks.contestants import pytorch
+from benchmarks.contestants.onednn import use_onednn
 from benchmarks.contestants.pytorch import DEVICE, by_length, padded
 from t0x.runtime.allocator import keep_freed_memory
 
@@ -29,6 +30,8 @@ class Tuned(pytorch.Tuned):
             import peft
 
             peft.inject_adapter_in_model(peft.LoraConfig(r=8, lora_alpha=8), model)  # On queries and values.
+        if (DEVICE, self.dtype) == ("cpu", torch.float32):  # Under autocast, the default matmuls are as fast.
+            use_onednn(model, packed=False)
         weights = [weight for weight in model.parameters() if weight.requires_grad]
         if macros.get("optimizer"):
             return torch.optim.AdamW(weights, lr=1e-4, fused=True)
