@@ -16,10 +16,10 @@ Trees = list[PrefixTree]  # Of one row.
 
 _ATTENTION_BREAK_EVEN = 2000  # The row length at which attention costs as much as the rest of a layer.
 _LENGTHS = (64, 192)  # Of rows, times any power of two.
+_POSITIONS = (1, 3)  # Of the decoder's rows, likewise.
 _FUSED_ROW = 1024  # Longer rows pack no better, and the decoder's own attention grows with them.
 _NEW_SHAPE_PENALTY = 1.05  # A length not used yet must be this much cheaper, to pay for compiling it.
 _ROW_POSITIONS = 128  # Trees stop joining a row beyond this.
-_LONG_JOB_CALLS = 4
 _FEWEST_CALLS = 8
 _ENCODER_CALLS = 8  # At most this many feed one decoder call.
 
@@ -133,10 +133,8 @@ def _group_rows(rows: list[Trees], length: int, encoder_rows: int, decoder_posit
     """Joins encoder calls whose rows have about as many positions. A small decoder call is bound by reading weights."""
     rows = sorted(rows, key=_positions, reverse=True)
     start, previous = 0, 0
-    # Sizes between the powers of two save padding, which pays for compiling them only on a long job.
-    starts = (1, 3) if sum(map(_positions, rows)) > _LONG_JOB_CALLS * decoder_positions else (2,)
     while start < len(rows):
-        positions = round_up(_positions(rows[start]), starts)
+        positions = round_up(_positions(rows[start]), _POSITIONS)
         calls = min(max(1, decoder_positions // (encoder_rows * positions)), _ENCODER_CALLS)
         if positions != previous:  # Its shape is new in any case, so it need be no larger than the rows left.
             calls = min(calls, math.ceil((len(rows) - start) / encoder_rows))
