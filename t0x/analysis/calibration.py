@@ -76,7 +76,7 @@ def measure_calibration(results: Given, bins: int = 10) -> Calibration:
     saved = Saved(results)
     datasets, prompts, all_bins = [], [], []
     for (dataset, split), tasks in saved.splits.items():
-        names, lines = {"dataset": dataset, "split": split}, []
+        names, lines = {"dataset": dataset, "split": split}, list[Line]()
         for task in tasks:
             if own := _binned(saved.predictions(task), bins):
                 all_bins += [names | {"template": task.template} | line for line in own]

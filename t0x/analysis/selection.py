@@ -80,9 +80,9 @@ def _without(rows: set[int], task: TaskResult, saved: Saved) -> TaskResult:
     if not rows:
         return task
     tally, values = Tally(metrics_of(task, saved.results.settings)), []
-    for prediction in (own for own in saved.predictions(task) if own.row not in rows):
+    for prediction in (one for one in saved.predictions(task) if one.row not in rows):
         tally.add(prediction)
-        values += [prediction.metrics[task.metric]] if task.metric in (prediction.metrics or ()) else []
+        values += [own[task.metric]] if task.metric in (own := prediction.metrics or {}) else []
     invalid = [row for row in task.invalid_rows if row["row"] not in rows]
     result = tally.result(dataclasses.replace(task, invalid_rows=invalid))
     if not result.scored:

@@ -36,4 +36,4 @@ def _find_contamination(flags: argparse.Namespace) -> None:
     from t0x.contamination.check import find_contamination
 
     given = {name: value for name, value in vars(flags).items() if name not in ("run", GIVEN) and value is not None}
-    print(find_contamination(**{"tasks": None} | given))
+    print(find_contamination(tasks=given.pop("tasks", None), **given))
