@@ -8,8 +8,10 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from etils import epath
 
 import t0x
+from t0x.checkpoints.model_dir import load_t0x, write_description
 from t0x.models.weights import by_path, stacked, unstacked
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.packing import RowShape
@@ -122,6 +124,15 @@ def test_an_export_is_of_its_own_family_and_has_the_same_tensors(load, kind, tmp
     written = json.loads((folder / "config.json").read_text())
     assert written["model_type"] == renamed.get(kind, values.CONFIGS[kind]["model_type"])
     assert t0x.load_model(folder).config == model.config
+
+
+@pytest.mark.parametrize("kind", values.CONFIGS)
+def test_a_run_exports_the_very_config_that_its_starting_point_does(load, kind, tmp_path):
+    """As text, since transformers refuses 6.0 where it wants 6."""
+    model = load(kind)
+    write_description(epath.Path(tmp_path), model, {"first_step": 0, "settings": {}, "data": {}})
+    run = load_t0x(epath.Path(tmp_path), 0, None, placement=None, with_optimizer=False)
+    assert json.dumps(run.family.write_config(run.config)) == json.dumps(model.family.write_config(model.config))
 
 
 @pytest.mark.parametrize("kind", ["qwen2", "qwen3", "mistral", "gemma2", "gemma3", "gpt_neox", "t5gemma"])

@@ -67,7 +67,8 @@ class DecoderConfig:
     norms_add_one: bool = False  # They multiply by 1 + `scale`.
     scales_embeddings: bool = False  # By the square root of `emb_dim`.
     parallel_residual: bool = False  # The MLP reads the layer's input, and not what attention made of it.
-    query_scalar: float | None = None  # Scores are divided by its square root. None for `head_dim`.
+    # Scores are divided by its square root. None for `head_dim`. An int stays one, since transformers takes no other.
+    query_scalar: int | float | None = None
     attention_cap: float | None = None  # A soft cap on the scores.
     logit_cap: float | None = None
     windows: tuple[int | None, ...] = ()  # For each layer, the most positions that one sees, itself included.

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from t0x.models.decoder_config import DecoderConfig
 from t0x.models.dropout import Dropout
 from t0x.models.layers import AnyBias, Dense, Norm, attention, folded_attention
 from t0x.models.module import Hidden, Module
@@ -34,7 +35,8 @@ class Parts(Module):
 
     @nn.nowrap
     def _projection(self, name: str, shape: tuple[int, int], axes: tuple[str, str], use_bias: bool) -> Dense:
-        return self.child(Dense, name, shape=shape, axes=axes, use_bias=use_bias, kernel_init=INITIAL)
+        own = {"biased_outputs": _telling_key_biases(self.config)} if name == "key" else {}
+        return self.child(Dense, name, shape=shape, axes=axes, use_bias=use_bias, kernel_init=INITIAL, **own)
 
     @nn.nowrap
     def _attention(
@@ -133,6 +135,17 @@ class CrossLayer(DecoderLayer):
         attended = self.child(CrossAttention, "cross")(self._normed("cross_norm", x), memory, cross_mask)
         x += self._added("cross", attended, dropout, _CROSS_PLACES + 1)
         return x + self._added("mlp", self.mlp(self._normed("mlp_norm", x)), dropout, _CROSS_PLACES + 2), cache
+
+
+def _telling_key_biases(config: DecoderConfig) -> tuple[bool, ...]:
+    """Where only part of a head turns, the rest of a key's bias adds the same to all of a query's scores.
+
+    The softmax ignores that. In Pythia it reaches 100,000, so computing it would only round the real scores away.
+    """
+    if not config.rope or config.rope.fraction == 1 or config.head_norms or config.attention_cap or config.window_rope:
+        return ()
+    turning = 2 * len(config.rope.frequencies(config.head_dim))
+    return tuple(feature < turning for feature in range(config.head_dim)) * config.num_key_value_heads
 
 
 def _rotate(x: Heads, rotation: Rotation | None) -> Heads:

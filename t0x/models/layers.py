@@ -6,6 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Float, Int
@@ -32,12 +33,16 @@ class Dense(Module, kw_only=True):
     axes: Axes
     use_bias: bool = False
     kernel_init: Callable[..., Any] = _FAN_IN
+    biased_outputs: tuple[bool, ...] = ()  # If given, the bias is added to these outputs alone.
 
     def setup(self) -> None:
         kernel = self.weight("kernel", self.kernel_init, self.shape, self.axes)
         self.lies_transposed = self.has_variable("params", TRANSPOSED)
         self.kernel = self.get_variable("params", TRANSPOSED).T if self.lies_transposed else kernel
         self.bias = self.weight("bias", nn.initializers.zeros, self.shape[1:]) if self.use_bias else None
+        self.added_bias = (
+            self.bias * np.array(self.biased_outputs) if self.use_bias and self.biased_outputs else self.bias
+        )
 
     def __call__(self, x: Float[Array, "rows length inputs"], is_added: bool = False) -> Float[Array, "rows length _"]:
         """What `is_added` straight to the residual stream stays in float32, so that the matmul can do the adding."""
@@ -45,7 +50,7 @@ class Dense(Module, kw_only=True):
         def project(x: Array) -> Array:
             axis = None if self.axes[1] == "embed" else self.axes[1]
             y = self.compute.project(x, self.kernel, axis, is_added, self.lies_transposed)
-            return y if self.bias is None else y + self.bias
+            return y if self.added_bias is None else y + self.added_bias
 
         if self.adapter and self.has_variable("params", ADAPTER_WEIGHTS):
             y = self.adapter.apply(self.get_variable("params", ADAPTER_WEIGHTS), x, project, self.compute)
