@@ -20,7 +20,7 @@ from t0x.tokens.conventions import Conventions
 from t0x.tokens.vocabulary import Vocabulary, parse_sentencepiece, t5_vocabulary_file
 from tests import slow_causal
 from tests.support import ROOT, SAMPLE, TINY_RUN, write_huggingface
-from tests.transformers_answers import ADDED_TOKENS, CHAT, FLAN, NEW_TOKENS, ROWS, T5
+from tests.transformers_answers import ADDED_TOKENS, CHAT, FLAN, NEW_TOKENS, PYTHIA, ROWS, T5
 
 TEMPLATE = {"name": "t", "jinja": "{{ text }} ||| {{ choices[0] }}", "answer_choices": "{{ choices | join('|||') }}"}
 TURNS = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}"
@@ -54,7 +54,7 @@ def with_added_tokens(folder):
     return folder
 
 
-@pytest.mark.parametrize("name", [FLAN, T5, CHAT])
+@pytest.mark.parametrize("name", [FLAN, T5, CHAT, PYTHIA])
 def test_with_no_setting_a_model_and_its_export_answer_as_in_transformers(name, tmp_path):
     expected = json.loads((ROOT / "tests/transformers_answers.json").read_text())[name]
     source = with_added_tokens(tmp_path / "added") if name == T5 else name

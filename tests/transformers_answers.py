@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 FLAN, T5, CHAT = "google/flan-t5-small", "google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"
+PYTHIA = "EleutherAI/pythia-70m"
 ADDED_TOKENS = ["{", "}"]  # To T5.
 NEW_TOKENS = 40
 _SCIQ = Path(__file__).parents[1] / "examples/sample/sciq/validation.jsonl"
@@ -27,12 +28,15 @@ def answers(name):
         tokenizer.add_tokens(ADDED_TOKENS)
     is_t5 = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
     kind = transformers.AutoModelForSeq2SeqLM if is_t5 else transformers.AutoModelForCausalLM
-    model = kind.from_pretrained(name, dtype=torch.float32).eval()
+    # On Pythia in float32, the library's own two kinds of attention differ by 0.004.
+    model = kind.from_pretrained(name, dtype=torch.float64 if name == PYTHIA else torch.float32).eval()
     if is_t5 and "lm_head.weight" in (stored := load_file(transformers.utils.cached_file(name, "model.safetensors"))):
         model.lm_head.weight = torch.nn.Parameter(stored["lm_head.weight"])  # Version 5 may tie it regardless.
 
+    is_base = not (is_t5 or tokenizer.chat_template)
+
     def tokens(text, shots=()):
-        if is_t5:
+        if is_t5 or is_base:
             return tokenizer("\n\n".join([*map(" ".join, shots), text])).input_ids
         turns = [
             {"role": role, "content": said}
@@ -44,7 +48,7 @@ def answers(name):
 
     @torch.no_grad()
     def score(context, choice):
-        own = tokenizer(choice, add_special_tokens=False).input_ids + [tokenizer.eos_token_id] * is_t5
+        own = tokenizer(" " * is_base + choice, add_special_tokens=False).input_ids + [tokenizer.eos_token_id] * is_t5
         if is_t5:
             logits = model(torch.tensor([context]), labels=torch.tensor([own])).logits[0]
         else:
@@ -54,7 +58,7 @@ def answers(name):
     def generate(context):
         output = model.generate(torch.tensor([context]), max_new_tokens=NEW_TOKENS, do_sample=False)[0]
         text = tokenizer.decode(output[0 if is_t5 else len(context) :], True, clean_up_tokenization_spaces=False)
-        return text.strip()
+        return text.strip().partition("\n")[0].strip() if is_base else text.strip()
 
     shots = [(row["text"], row["choices"][0]) for row in ROWS[:2]]
     return {
@@ -65,5 +69,5 @@ def answers(name):
 
 
 if __name__ == "__main__":
-    found = (f"{json.dumps(name)}: {json.dumps(answers(name))}" for name in sys.argv[1:] or (FLAN, T5, CHAT))
+    found = (f"{json.dumps(name)}: {json.dumps(answers(name))}" for name in sys.argv[1:] or (FLAN, T5, CHAT, PYTHIA))
     print("{\n" + ",\n".join(found) + "\n}")
