@@ -121,6 +121,33 @@ def gather(value: Any, among: tuple[int, ...] | None = None) -> list[Any]:
     return list(json.loads(joined))
 
 
+class Exchange:
+    """`gather` in two halves, so that a host that collects long after the others have posted waits for none.
+
+    Every host makes these at the same points, and may post to one only when it has collected from the last but one.
+    """
+
+    def __init__(self) -> None:
+        self._number, self._own = next(_rounds["exchange"]), None
+
+    def post(self, value: Any) -> None:
+        """From any thread."""
+        self._own = value
+        if are_several():
+            _store().key_value_set(f"t0x/exchange/{self._number}/{jax.process_index()}", json.dumps(value))
+
+    def collect(self) -> list[Any]:
+        if not are_several():
+            return [self._own]
+        store, folder = _store(), f"t0x/exchange/{self._number}"
+        posted = dict(store.key_value_dir_get(folder))
+        keys = (f"{folder}/{host}" for host in range(jax.process_count()))
+        values = [posted.get(key) or store.blocking_key_value_get(key, _WAITING_MILLISECONDS) for key in keys]
+        if is_leader():
+            store.key_value_delete(f"t0x/exchange/{self._number - 2}")
+        return list(map(json.loads, values))
+
+
 def from_leader(value: Any, among: tuple[int, ...] | None = None) -> Any:
     """The first host's `value`. No host goes on until all have come this far."""
     return gather(value if (jax.process_index() == among[0] if among else is_leader()) else None, among)[0]

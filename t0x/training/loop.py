@@ -25,7 +25,7 @@ from t0x.training.logs import RunLog
 from t0x.training.pipeline.batches import check_sizes
 from t0x.training.pipeline.feed import Feed, open_feed, training_source
 from t0x.training.pipeline.loader import Loader
-from t0x.training.preemption import deferred_stop
+from t0x.training.preemption import StopPoll, deferred_stop
 from t0x.training.run_dir import CONFIG_FILE, Checkpoints, describe_run, require_same_conventions, step_to_resume
 from t0x.training.settings import TrainSettings
 from t0x.training.start import frozen_dtype, initial_model, last_step
@@ -155,6 +155,7 @@ class _Loop:
             self._validate(step)
         first_profiled = min(step + 2, final_step)  # The first step mostly compiles.
         profiled = (first_profiled, first_profiled + _PROFILED_STEPS) if self.settings.profile_dir else ()
+        poll = StopPoll(told_to_stop)
         done, total = step - self.first_step, final_step - self.first_step
         with (
             Progress("Training", total, "step", initial=done, leave=True) as progress,
@@ -171,7 +172,7 @@ class _Loop:
                 with hosts.phase(f"training step {step}"):
                     queue.start(step, self.settings.rate_at(step - self.first_step - 1, self.first_step))
                     self._log(queue.finished(leave_last=not (is_saved or is_validated or bounds_profile)), progress)
-                    if is_last := any(hosts.gather(told_to_stop.is_set())):
+                    if is_last := poll.should_stop(is_urgent=is_saved or is_validated):
                         self._log(queue.finished(leave_last=False), progress)
                 if step == first_profiled + _PROFILED_STEPS - 1:
                     profile.close()

@@ -45,17 +45,20 @@ class Loader:
         self._upcoming: Future[Any] | None = None
 
     def next_batch(self) -> TrainingBatch:
-        laid_out, totals, self._states = (self._upcoming or self._pool.submit(self._prepare)).result()
-        self._upcoming = self._pool.submit(self._prepare)
+        laid_out, exchange, self._states = (self._upcoming or self._start()).result()
+        self._upcoming = self._start()
         # All hosts must run the same programs, so they agree on the number and shapes of the microbatches.
-        reports = hosts.gather([batches.row_sizes(laid_out), totals])
+        reports = exchange.collect()
         by_row = itertools.zip_longest(*(report[0] for report in reports), fillvalue=(0, 0))
         sizes = [batches.Size(*map(max, zip(*row, strict=True))) for row in by_row]
         totals = sum((Counter(reports[host][1]) for host in self._speakers), Counter())
         microbatches = batches.split(laid_out, self._microbatch_rows, sizes, self.shape, self._settings, totals)
         return TrainingBatch(microbatches, totals)
 
-    def _prepare(self) -> tuple[Microbatch, dict[str, int], list[tuple[int, Any]]]:
+    def _start(self) -> Future[Any]:
+        return self._pool.submit(self._prepare, hosts.Exchange())
+
+    def _prepare(self, exchange: hosts.Exchange) -> tuple[Microbatch, hosts.Exchange, list[tuple[int, Any]]]:
         drawn = [packer.next_row() for packer in self._packers.values() for _ in range(self._per_stream)]
         rows = drawn[self._first % self._per_stream :][: self._count]
         examples = [example for row in rows for example in row]
@@ -67,7 +70,9 @@ class Loader:
             "flops": training_flops(self._network, examples),
         }
         states = [(number, packer.get_state()) for number, packer in self._packers.items()]
-        return batches.lay_out(rows, self._first, self.shape, self._settings), totals, states
+        laid_out = batches.lay_out(rows, self._first, self.shape, self._settings)
+        exchange.post([batches.row_sizes(laid_out), totals])
+        return laid_out, exchange, states
 
     def get_state(self) -> list[Any]:
         """Of every stream, after the latest batch that was handed out."""
