@@ -3,7 +3,6 @@
 A slot has a row's branches, be they beams or samples, so they share the encoder's output and the context's cache.
 """
 
-import functools
 import itertools
 import math
 from collections import defaultdict, deque
@@ -23,12 +22,12 @@ from t0x.models.network import Encoded, Network
 from t0x.ops.attention import Cache, Past
 from t0x.ops.batch import DecoderBatch
 from t0x.ops.cross_attention import PAGE
-from t0x.runtime.mesh import Layout
 from t0x.runtime.stages import in_stages
 from t0x.scoring.cached_tree import CachedTree
 from t0x.scoring.contexts import Context, Reading, plan_readings
 from t0x.scoring.decoding.base import Decoding, Search
 from t0x.scoring.pool_shape import FEWEST_SLOTS, Needs, Shape, choose_shape
+from t0x.scoring.slot_moves import copy_to_slots, on_each_replica, take_slots
 from t0x.scoring.steps import Runner, decode
 from t0x.tokens.vocabulary import Tokens
 
@@ -100,7 +99,9 @@ class Pool:
     def step(self, shape: Shape) -> Candidates:
         """Copies in the contexts of the rows that join, and runs the model once."""
         self._reshape(shape)
-        for (row, _), slot in zip(self._joining, np.flatnonzero(self._slots.steps_left == 0).tolist(), strict=False):
+        by_turns = np.arange(shape.slots).reshape(self._layout.replicas, -1).T  # So that the replicas fill evenly.
+        free = by_turns[self._slots.steps_left[by_turns] == 0]
+        for (row, _), slot in zip(self._joining, free.tolist(), strict=False):
             self._seat(row, slot)
         taken = (self._joining.popleft() for _ in range(len(self._joining)))  # So each reading is freed once copied.
         for reading, group in itertools.groupby(taken, lambda pair: pair[1] and pair[1].reading):
@@ -130,13 +131,17 @@ class Pool:
         moves = np.hstack([[own, np.full(len(own), slot), np.arange(len(own))] for slot, own in sources.items()])
         shape, has_encoder = reading.batch.tokens.shape, self._network.has_encoder
         arrays = [self._encoded] if has_encoder else jax.tree.leaves(self._caches)
+        replicas = self._layout.replicas
+        receivers, moves[1] = np.divmod(moves[1], self._shape.slots // replicas)
         # A shared prefix goes to several slots, so there may be more moves than the reading has tokens.
-        for part in np.split(moves, range(size := math.prod(shape), moves.shape[1], size), axis=1):
-            padded = np.full((3, size), self._shape.slots, np.int32)  # Padding goes to no slot.
-            padded[:, : part.shape[1]] = part
+        for start in range(0, np.bincount(receivers).max(), size := math.prod(shape) // replicas):
+            padded = np.full((3, replicas, size), self._shape.slots, np.int32)  # Padding goes to no slot.
+            for replica in range(replicas):
+                part = moves[:, receivers == replica][:, start : start + size]
+                padded[:, replica, : part.shape[1]] = part
             where = self._layout.place_rows(tuple(padded.reshape(3, *shape)))
             for number, values in enumerate(reading.values):
-                arrays[number] = self._runner.call(_copy, self._layout, arrays[number], values, *where)
+                arrays[number] = self._runner.call(copy_to_slots, self._layout, arrays[number], values, *where)
         if has_encoder:
             self._encoded = arrays[0]
         else:
@@ -223,7 +228,7 @@ class Pool:
         kept[: len(self.rows)] = list(self.rows.values())
         if self.rows:
             for layer, cache in enumerate(self._caches):  # One by one, so that old and new are never both whole.
-                self._caches[layer] = Cache(*(call(_take, (self._layout, shape.depth), x, kept) for x in cache))
+                self._caches[layer] = Cache(*(call(take_slots, (self._layout, shape.depth), x, kept) for x in cache))
         else:
             self._caches.clear()
             self._caches = self._network.empty_caches(shape.slots, shape.depth)
@@ -232,33 +237,8 @@ class Pool:
         if self._tree:
             self._tree.take(kept, shape.depth)
         if self._network.has_encoder:
-            self._encoded = call(_take, (self._layout, shape.length), self._encoded, kept)
+            self._encoded = call(take_slots, (self._layout, shape.length), self._encoded, kept)
         self.rows = {row: slot for slot, row in enumerate(self.rows)}
-
-
-def _split_by_slot(layout: Layout, x: Array) -> Array:
-    return layout.constrain(x, "batch", "heads" if x.ndim == 4 else None)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _take(target: tuple[Layout, int], x: Float[Array, "slots ... length dim"], kept: Int[Array, " new_slots"]) -> Array:
-    layout, length = target
-    taken = x[kept, ..., :length, :]
-    return _split_by_slot(layout, jnp.pad(taken, [(0, 0)] * (x.ndim - 2) + [(0, length - taken.shape[-2]), (0, 0)]))
-
-
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _copy(
-    layout: Layout,
-    x: Float[Array, "slots ... depth dim"],
-    values: Float[Array, "rows ... length dim"],
-    sources: Int[Array, "rows length"],
-    slots: Int[Array, "rows length"],
-    places: Int[Array, "rows length"],
-) -> Array:
-    rows, positions = jnp.divmod(sources, values.shape[-2])
-    taken = values.at[rows, ..., positions, :].get(mode="clip").astype(x.dtype)
-    return _split_by_slot(layout, x.at[slots, ..., places, :].set(taken, mode="drop", unique_indices=True))
 
 
 @in_stages
@@ -270,9 +250,13 @@ def _choose(
 ) -> tuple[Int[Array, "slots branches candidates"], Float[Array, "slots branches scores"]]:
     """Tokens are negative where the logits are not finite. A key is made of a branch's seed and its depth."""
     network, decoding = static
-    logits, key_data = network.run("logits", params, hidden.reshape(-1, hidden.shape[-1])), key_data.reshape(-1, 3)
-    keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(key_data[:, :2], impl="threefry2x32"), key_data[:, 2])
-    tokens, scores = decoding.candidates(logits, keys)
+
+    def candidates(logits: Array, key_data: Array) -> tuple[Array, Array]:
+        seeds = jax.random.wrap_key_data(key_data[:, :2], impl="threefry2x32")
+        return decoding.candidates(logits, jax.vmap(jax.random.fold_in)(seeds, key_data[:, 2]))
+
+    logits = network.run("logits", params, hidden.reshape(-1, hidden.shape[-1]))
+    tokens, scores = on_each_replica(network.compute.layout, candidates, logits, key_data.reshape(-1, 3))
     is_sound = jnp.isfinite(logits.max(axis=-1, keepdims=True)) & ~jnp.isnan(scores).any(axis=-1, keepdims=True)
     tokens, scores = (x.reshape(*hidden.shape[:2], x.shape[-1]) for x in (jnp.where(is_sound, tokens, -1), scores))
     return tokens, scores

@@ -23,5 +23,6 @@ def top_k(
 
 
 def _top_k(values: Float[Array, "branches size"], k: int) -> tuple[Array, Array]:
-    """XLA sorts everything unless it sees both results used whole."""
-    return jax.lax.optimization_barrier(tuple(jax.lax.top_k(values, k)))
+    """XLA sorts everything unless it sees both results used whole. On a mesh, it crashes unless they are swapped."""
+    places, highest = jax.lax.optimization_barrier(tuple(jax.lax.top_k(values, k))[::-1])
+    return highest, places
