@@ -3,10 +3,12 @@
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 
 import t0x
+from t0x.scoring import strategy
 from tests.support import SAMPLE, read_lines
 
 
@@ -18,7 +20,9 @@ def outcome(model, directory, mesh, **changes):
         **macros | changes,
     )  # fmt: skip
     trained = t0x.load_model(directory, mesh=mesh)
-    scorer = t0x.Scorer(trained, batch_tokens=128)
+    # Without a `data` axis, as if memory were too tight for the scorer to keep a copy of the weights.
+    with mock.patch.object(strategy, "_SAFE_SHARE", int("data" in mesh)):
+        scorer = t0x.Scorer(trained, batch_tokens=128)
     rows = {"data_dir": SAMPLE, "split": "train", "limit": 13, "task_feature_lengths": {"targets": 6}}
     ranked, generated = (
         t0x.evaluate(scorer, "rotten_tomatoes_Reviewer_Enjoyment_Yes_No", method=method, **rows).predictions

@@ -7,7 +7,7 @@ from unittest import mock
 
 import t0x
 from t0x.evaluation import examples, inference, sharing
-from t0x.runtime import hosts
+from t0x.runtime import hosts, teams
 from t0x.runtime.mesh import Layout
 
 ROWS = [{"text": f"Is it {'very ' * (n % 3)}good {n}?", "n": n} for n in range(11)]
@@ -33,6 +33,8 @@ class Failing(t0x.Method):
 def outcome(model, folder, mesh=None):
     """`folder` has rows of RTE, of which some are invalid."""
     scorer = t0x.Scorer(t0x.load_model(model, mesh=mesh), batch_tokens=64)
+    with mock.patch.object(teams, "_PIECE_BYTES", 20_000):
+        scorer.apart()  # Which copies the weights.
     rows = {"tasks": "super_glue_rte_GPT_3_style", "data_dir": folder, "data": ROWS, "templates": TEMPLATE}
     with mock.patch.object(sharing, "_ROWS_PER_EXCHANGE", 4), mock.patch.object(inference, "CALLS_PER_CHUNK", 1):
         try:

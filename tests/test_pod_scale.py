@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import shutil
+import threading
 import tracemalloc
 from types import SimpleNamespace
 from unittest import mock
@@ -18,11 +19,11 @@ from t0x.checkpoints.hub_files import ModelFiles
 from t0x.config.resolving import resolve
 from t0x.models.model import Model
 from t0x.ops.compute import Compute
-from t0x.runtime import teams
+from t0x.runtime import hosts, teams
 from t0x.runtime.hardware import find_topology
 from t0x.runtime.mesh import Layout, planned_layout
 from t0x.scoring.strategy import team_mesh
-from t0x.training import loop
+from t0x.training import loop, preemption
 from t0x.training.logs import RunLog
 from t0x.training.settings import TrainSettings
 from t0x.training.step import StepFigures, Trainer
@@ -69,6 +70,18 @@ def test_teams_of_whole_hosts_take_each_of_256_devices_once(monkeypatch, size):
         assert (host in team.hosts, len(team.hosts), team.count) == (True, size // 4, 256 // size)
         assert found.setdefault(team.number, team.layout.mesh) == team.layout.mesh
     assert sorted(number for own in found.values() for number in own) == list(range(256))
+
+
+def test_hosts_are_asked_about_a_stop_every_few_seconds_and_before_a_save(monkeypatch):
+    step, told, asked = 0, threading.Event(), []
+    monkeypatch.setattr(preemption, "time", SimpleNamespace(monotonic=lambda: step / 4))
+    monkeypatch.setattr(hosts, "are_several", lambda: True)
+    monkeypatch.setattr(hosts, "gather", lambda own: asked.append(step) or [own, [step > 12, 0.5]])
+    poll = preemption.StopPoll(told)
+    for step in range(1, 99):
+        if poll.should_stop(is_urgent=step == 7):
+            break
+    assert (asked, step) == ([1, 5, 7, 11, 15], 15)
 
 
 def test_a_plan_of_an_evaluation_counts_the_tokens_that_are_scored(tiny, tiny_folder, run):

@@ -21,7 +21,7 @@ from t0x.training.recipes import make_recipes
 from t0x.training.settings import TrainSettings
 from t0x.training.step import add_gradient
 from t0x.training.strategy import choose_strategy, step_bytes
-from tests import slow_causal
+from tests import on_a_pod, slow_causal
 from tests.on_devices import outcome
 from tests.support import ROOT, TINY, tiny_model, write_huggingface
 
@@ -70,6 +70,21 @@ def test_eight_devices_give_the_results_of_one_with_dropout_on(models, on_one_de
     assert (eight["rows"], eight["parts"], eight["generated"]) == (list(range(13)), parts, one["generated"])
     np.testing.assert_allclose(eight["losses"], one["losses"], rtol=1e-4)
     np.testing.assert_allclose(eight["scores"], one["scores"], atol=1e-3)
+
+
+def test_a_hosts_calls_are_the_same_among_256_replicas_as_among_8_and_gather_nothing():
+    simulated = os.environ | {"JAX_NUM_CPU_DEVICES": "256"}
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.on_a_pod"], cwd=ROOT, env=simulated, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    for model, (few, many) in zip(on_a_pod.models(), json.loads(done.stdout), strict=True):
+        assert (few["teams"], many["teams"], many["bytes_moved"]) == (2, 64, few["bytes_moved"])
+        assert few["gathering"] == many["gathering"] == []
+        assert many["copies"] == 1  # A CPU's devices share the weights.
+        tokens, scores = on_a_pod.answers(t0x.Scorer(model, batch_tokens=on_a_pod.BATCH_TOKENS))
+        assert many["tokens"] == tokens
+        np.testing.assert_allclose(many["scores"], scores, atol=1e-4)
 
 
 @pytest.mark.parametrize(

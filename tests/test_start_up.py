@@ -14,7 +14,7 @@ from jax._src import clusters
 from t0x.errors import T0xError
 from t0x.runtime import hosts, mesh
 from t0x.runtime.gpus import own_gpus
-from t0x.runtime.hardware import peak_flops
+from t0x.runtime.hardware import find_topology, peak_flops
 from t0x.runtime.quiet import quietly
 
 SLURM = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "n[1-2]", "SLURM_PROCID": "1", "SLURM_STEP_NUM_NODES": "2"}
@@ -139,9 +139,38 @@ def test_tpu_slices_are_joined_along_the_axis_that_talks_least(monkeypatch, give
     assert all(len({chip.slice_index for chip in group}) == 1 for group in arranged.reshape(-1, shape[-1]))
 
 
+@pytest.mark.parametrize(("devices", "data", "fsdp"), [(1, 1, 1), (6, 3, 2), (24, 3, 8), (64, 1, 64)])
+def test_by_default_weights_are_split_a_number_of_ways_that_divides_them(devices, data, fsdp):
+    layout = mesh.planned_layout({"fsdp": -1}, {}, *find_topology(f"{devices}xH100"))
+    assert dict(layout.mesh.shape) == {"data": data, "fsdp": fsdp, "tensor": 1}
+    assert layout.sharding([4096], ["embed"]).shard_shape((4096,)) == (4096 // fsdp,)
+
+
 def test_a_chip_is_known_by_its_whole_name():
     names = ("NVIDIA A100-SXM4-80GB", "NVIDIA RTX A1000", "NVIDIA H200", "NVIDIA GH200", "NVIDIA L40S", "NVIDIA L4")
     assert list(map(peak_flops, names)) == [312e12, None, 989e12, None, 362e12, 121e12]
+    others = ("NVIDIA H100 80GB HBM3 MIG 1g.10gb", "NVIDIA H200 NVL", "TPU v4 lite", "NVIDIA T400", "NVIDIA L40")
+    assert set(map(peak_flops, others)) == {None}
+
+
+@pytest.mark.parametrize(
+    ("topology", "kind", "devices"),
+    [
+        ("v4-128", "TPU v4", 64),
+        ("v5litepod-16", "TPU v5 lite", 16),
+        ("v5p-8", "TPU v5", 4),
+        ("v6e-4", "TPU v6 lite", 4),
+        ("tpu7x-128", "TPU7x", 128),
+        ("2xT4", "Tesla T4", 2),
+        ("8xA100-40", "NVIDIA A100-SXM4-40GB", 8),
+        ("8xH100", "NVIDIA H100 80GB HBM3", 8),
+        ("h100-pcie", "NVIDIA H100 PCIe", 1),
+        ("72xGB200", "NVIDIA GB200", 72),
+    ],
+)
+def test_a_topology_names_the_chip_that_jax_reports(topology, kind, devices):
+    chip, count = find_topology(topology)
+    assert (chip.teraflops * 1e12, count) == (peak_flops(kind), devices)
 
 
 @pytest.mark.parametrize(

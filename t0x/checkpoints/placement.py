@@ -12,7 +12,7 @@ from t0x.models.network import Network
 from t0x.models.weights import weight_sharding
 from t0x.ops.compute import Compute
 from t0x.ops.matmul import is_kernel
-from t0x.runtime.mesh import Layout
+from t0x.runtime.mesh import Layout, from_slices
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Placement:
 
         if self.layout.mesh is None:
             return jax.device_put(part(...))
-        return jax.make_array_from_callback(tuple(shape), self.sharding(path, shape), part)
+        return from_slices(shape, self.sharding(path, shape), part)
 
     def place(self, path: str, weight: np.ndarray) -> jax.Array:
         """Its slices are copied, or a CPU might go on reading them from a mapped file that can change."""

@@ -143,11 +143,10 @@ def unstacked(weights: Params) -> Params:
 
 def digest(weights: Params, layout: Layout, kernel_dtype: str = "float32") -> str:
     """A name for the weights' content, once their kernels are cast. It is the same on any devices."""
-    sums = {
-        path: _checksum(kernel_dtype if is_kernel(path) else "float32", weight)
+    listed = sorted(  # One at a time, or their scratch space would add up.
+        (path, layout.to_host(_checksum(kernel_dtype if is_kernel(path) else "float32", weight)).tolist())
         for path, weight in by_path(weights).items()
-    }
-    listed = sorted((path, layout.to_host(own).tolist()) for path, own in sums.items())
+    )
     return hashlib.sha256(repr(listed).encode()).hexdigest()
 
 
@@ -170,8 +169,8 @@ def same_values(first: Array, second: Array) -> bool:
 
 
 def is_transpose(first: Array, second: Array) -> bool:
-    """Up to the rounding of `first`."""
+    """Up to the rounding of `first`. One row settles most cases."""
     if not first.is_fully_addressable:
-        return same_values(first.T, second.astype(first.dtype))
-    turned, other = np.asarray(first).T, np.asarray(second)  # One row settles most cases.
+        return all(same_values(first[:, :rows].T, second[:rows].astype(first.dtype)) for rows in (1, None))
+    turned, other = np.asarray(first).T, np.asarray(second)
     return all(np.array_equal(turned[:rows], other[:rows].astype(first.dtype)) for rows in (1, None))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,8 @@ from t0x.runtime.hardware import Chip
 from t0x.settings import DEFAULT_AXIS_RULES, DEFAULT_MESH, AxisRules
 
 Axes = Sequence[str | None]
+
+_ALIGNMENT = 64  # Bytes.
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,26 @@ class Layout:
         return groups
 
 
+def from_slices(shape: Sequence[int], sharding: NamedSharding, read: Callable[[Any], np.ndarray]) -> jax.Array:
+    """`read` is asked once for each slice that this host holds. A CPU's simulated devices share the one copy."""
+    is_cpu, parts = sharding.mesh.devices.flat[0].platform == "cpu", {}
+
+    def part(index: Any) -> np.ndarray:
+        if (key := str(index)) not in parts:
+            parts[key] = _aligned(read(index)) if is_cpu else read(index)
+        return parts[key]
+
+    return jax.make_array_from_callback(tuple(shape), sharding, part)
+
+
+def _aligned(x: np.ndarray) -> np.ndarray:
+    """A copy that XLA can read where it lies."""
+    room = np.empty(x.nbytes + _ALIGNMENT, np.uint8)
+    copy = np.ndarray(x.shape, x.dtype, room, -room.ctypes.data % _ALIGNMENT)
+    copy[...] = x
+    return copy
+
+
 @functools.partial(jax.jit, static_argnums=1)
 def _gather(x: jax.Array, everywhere: NamedSharding) -> jax.Array:
     return jax.lax.with_sharding_constraint(x, everywhere)
@@ -124,9 +146,7 @@ def make_layout(
 ) -> Layout:
     """Over all the devices of all the hosts, by default. One size in `mesh` may be -1, for the rest of them."""
     devices = devices or jax.devices()
-    if DEFAULT_MESH | dict(mesh or {}) == DEFAULT_MESH:  # Slices are far apart, so each keeps all of the weights.
-        mesh = DEFAULT_MESH | {"data": _tpu_slices(devices)}
-    sizes, rules = _mesh_sizes(mesh or DEFAULT_MESH, len(devices)), _rules(logical_axis_rules)
+    sizes, rules = _mesh_sizes(mesh or {}, len(devices), _tpu_slices(devices)), _rules(logical_axis_rules)
     if len(devices) == 1 and target is None and devices[0] == jax.devices()[0]:
         return Layout()
     return Layout(Mesh(_arrange(list(sizes.values()), devices), tuple(sizes)), rules, target)
@@ -150,7 +170,10 @@ def _rules(given: AxisRules | None) -> tuple[tuple[str, tuple[str, ...]], ...]:
     return tuple(rules.items())
 
 
-def _mesh_sizes(given: Mapping[str, int], count: int) -> dict[str, int]:
+def _mesh_sizes(given: Mapping[str, int], count: int, slices: int = 1) -> dict[str, int]:
+    if DEFAULT_MESH | dict(given) == DEFAULT_MESH:
+        # Slices are far apart, so each keeps all of the weights. Most models' widths have no factor but 2.
+        given = DEFAULT_MESH | {"data": count // math.gcd(count // slices, 2**30)}
     for name in given.keys() - DEFAULT_MESH.keys():
         raise unknown_name("mesh axis", name, DEFAULT_MESH)
     sizes = {name: given.get(name, 1) for name in DEFAULT_MESH}

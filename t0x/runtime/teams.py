@@ -11,7 +11,9 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t0x.runtime import hosts
-from t0x.runtime.mesh import Layout
+from t0x.runtime.mesh import Layout, from_slices
+
+_PIECE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,25 @@ class Team:
 
         It passes whole through each device, which needs nothing of how the two meshes lie.
         """
+        if sharding and layout.platform == "cpu":
+            return from_slices(array.shape, sharding, _to_host_in_pieces(array, layout).__getitem__)
         whole = {shard.device: shard.data for shard in layout.replicated(array).addressable_shards}
         if sharding is None:
             return whole[jax.local_devices()[0]]
         parts = [whole[device][own] for device, own in sharding.addressable_devices_indices_map(array.shape).items()]
         # Waited for, or the whole of many arrays would be held at once.
         return jax.make_array_from_single_device_arrays(array.shape, sharding, jax.block_until_ready(parts))
+
+
+def _to_host_in_pieces(array: jax.Array, layout: Layout) -> np.ndarray:
+    """Every device gets a copy of what is gathered, and a CPU's devices all keep theirs in the one memory."""
+    unsplit = np.flatnonzero(np.equal(array.shape, array.sharding.shard_shape(array.shape)))
+    if array.nbytes <= _PIECE_BYTES or not unsplit.size:
+        return layout.to_host(array)
+    length = array.shape[axis := int(unsplit[0])]
+    size = math.ceil(length * _PIECE_BYTES / array.nbytes)
+    pieces = (jax.lax.dynamic_slice_in_dim(array, at, min(size, length - at), axis) for at in range(0, length, size))
+    return np.concatenate([layout.to_host(piece) for piece in pieces], axis)
 
 
 def hosts_of(devices: Sequence[Any]) -> tuple[int, ...]:

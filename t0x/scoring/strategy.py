@@ -58,9 +58,7 @@ def team_mesh(model: Model, compute: Compute, batch_tokens: int, per_host: int, 
     if set(dict(layout.rules)["batch"]) != {"data", "fsdp"}:
         return given
     tensor, held = given["tensor"], _TRAINING_STATE * weight_bytes(model, layout, "float32")
-    # A copy for each of a CPU's simulated devices would only fill the one memory that they share.
-    least = math.gcd(given["fsdp"], per_host // math.gcd(per_host, tensor)) if layout.platform == "cpu" else 1
-    for fsdp in (size for size in range(least, given["fsdp"] + 1, least) if given["fsdp"] % size == 0):
+    for fsdp in (size for size in range(1, given["fsdp"] + 1) if given["fsdp"] % size == 0):
         sizes = {"data": math.lcm(per_host, fsdp * tensor) // (fsdp * tensor), "fsdp": fsdp, "tensor": tensor}
         if held + sum(scoring_memory(model, compute, batch_tokens, sizes, memory)) <= _SAFE_SHARE * memory:
             return sizes
