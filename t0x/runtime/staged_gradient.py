@@ -75,7 +75,7 @@ class gradient_in_stages(in_stages):
             for worker in workers:
                 worker.shutdown()
         results = [own.structure.unflatten(map((values | shared).get, own.results))[1] for own, values in runs]
-        return structure.unflatten(shared.values()), results
+        return jax.tree.unflatten(structure, shared.values()), results
 
     def _trace(self, static: Hashable, structure: Any, shapes: Sequence[Any]) -> Schedule:
         *inputs, of_total = structure.children()
@@ -101,7 +101,7 @@ def _differentiated(forward: Schedule, count: int, kept: Policy) -> Schedule:
         depends = _dependent_outputs(step.piece, tuple(x in varying for x in step.reads))
         varying.update(step.writes[number] for number in depends)
     # Under adapters the first layer's input is constant. Its gradient is taken anyway, to share the others' programs.
-    shared, arguments = defaultdict(set), set(forward.arguments)
+    shared, arguments = defaultdict[Any, set[int]](set), set(forward.arguments)
     for step in forward.steps:
         shared[step.piece].update(place for place, x in enumerate(step.reads) if x in varying and x not in arguments)
     readers = Counter(x for step in forward.steps for x in set(step.reads))
@@ -197,7 +197,7 @@ def _stage(piece: Any, name: str, inputs: tuple[int, ...], outputs: tuple[int, .
     def pull_back_from(*values: Any) -> Any:
         known = dict(zip(given, _as_traced([x.aval for x in given], values[len(outputs) :]), strict=True))
         leaves = [x.val if isinstance(x, core.Literal) else known[x] for x in residuals]
-        return structure.unflatten(leaves)(list(values[: len(outputs)]))
+        return jax.tree.unflatten(structure, leaves)(list(values[: len(outputs)]))
 
     return _Stage(_constant_stage(saving, name).forward, len(saved), rereads, pull_back_from)
 

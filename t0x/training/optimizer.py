@@ -136,7 +136,7 @@ def from_weights(params: Params, updated: Sequence[tuple[Params, Any]]) -> tuple
     weights, states = zip(*updated, strict=True)
 
     def tree(parts: Any) -> Any:
-        return jax.tree.structure(params).unflatten(jax.tree.leaves(parts))
+        return jax.tree.unflatten(jax.tree.structure(params), jax.tree.leaves(parts))
 
     moments = {name: tree([state[name] for state in states]) for name in states[0] if name != "count"}
     return tree(weights), moments | {"count": states[0]["count"]}
