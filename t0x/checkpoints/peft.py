@@ -31,7 +31,8 @@ _CHANGES_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 Tensors = dict[str, np.ndarray]
 # Between the outputs of one of their modules and those of the layers of ours that it joins.
-Split, Join = Callable[[np.ndarray, int], list[np.ndarray]], Callable[[Sequence[np.ndarray]], np.ndarray]
+Split = Callable[[np.ndarray, int], list[np.ndarray]]
+Join = Callable[[Sequence[np.ndarray]], np.ndarray]
 
 
 def read_peft(files: ModelFiles, settings: dict[str, Any], base: Model) -> tuple[Adapter, Tensors]:

@@ -34,7 +34,8 @@ class EncoderDecoder(Network):
 
     def encode(self, inputs: EncoderBatch, dropout: Dropout | None = None) -> Encoded:
         segments, index = inputs.segments, np.arange(inputs.segments.shape[1])
-        positions = index - jax.lax.cummax(index * (segments != jnp.roll(segments, 1, axis=1)), axis=1)
+        starts = jnp.where(segments != jnp.roll(segments, 1, axis=1), index, 0)
+        positions = index - jax.lax.cummax(starts, axis=1)
 
         def mask_for(window: int | None) -> Bias:
             """A window reaches its whole width to either side."""

@@ -22,7 +22,7 @@ from t0x.runtime.mesh import Axes
 
 AnyBias = Bias | BlockBias | FusedBias | PagedBias  # Its form says which attention reads it.
 TRANSPOSED = "transposed"  # A copy of a kernel, which generation may put beside it.
-_BY_TILES: dict[type, Callable[..., Heads]] = {BlockBias: attend_by_blocks, FusedBias: attend_fused}
+_BY_TILES: dict[type, Any] = {BlockBias: attend_by_blocks, FusedBias: attend_fused}
 _FAN_IN = nn.initializers.variance_scaling(1.0, "fan_in", "normal")
 
 

@@ -84,7 +84,7 @@ class Module(nn.Module):
             own = [argument.at(number) if isinstance(argument, ByLayer) else argument for argument in shared]
             return [*own, dropout and dropout.in_layer(number)]
 
-        def step(layer: Module, x: Hidden, shared: Sequence[Any], dropout: Dropout | None, number: Array) -> Any:
+        def step(layer: Module, x: Hidden, shared: Sequence[Any], dropout: Dropout | None, number: Any) -> Any:
             return layer(x, *arguments(shared, dropout, number), None)
 
         if self.compute.scan_layers:

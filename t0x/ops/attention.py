@@ -65,7 +65,7 @@ def distances(depths: Int[Ids, "rows positions"], past: Past | None) -> Int[Arra
     cached = past.subtree_ends.shape[1] if past else 0
     cached_depths = np.arange(cached) if past is None or past.depths is None else past.depths
     key_depths = jnp.concatenate([jnp.broadcast_to(cached_depths, (len(depths), cached)), depths], axis=1)
-    return depths[:, :, None] - key_depths[:, None, :]
+    return jnp.subtract(depths[:, :, None], key_depths[:, None, :])
 
 
 def soft_capped(x: Array, cap: float | None) -> Array:
