@@ -73,6 +73,7 @@ def publish_t5(hub, storage, model, folder):
 
 
 def test_t0_goes_from_empty_caches_to_its_table_and_again_with_no_hub(hub, storage, tiny_t5, tmp_path):
+    """With one row a step, to be quick. T0X_TEST_BATCH_SIZE=1024 gives the file's own batch."""
     publish_t5(hub, storage, tiny_t5, tmp_path / "t5")
 
     def train(name):
