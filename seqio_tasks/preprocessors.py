@@ -12,7 +12,7 @@ import tensorflow as tf
 from t0x.prompts.template import Prompt
 from t0x.prompts.text import ESCAPE, escaped
 from t0x.settings import FeatureLengths
-from t0x.tokens.encoding import T5Encoding
+from t0x.tokens.t5_encoding import T5Encoding
 from t0x.tokens.vocabulary import SENTINEL_PATTERN, Vocabulary
 
 NEGATIVE = "negative_"

@@ -25,7 +25,7 @@ from t0x.tasks.mixtures import MAX_EXAMPLES, MIXTURES, catalog_tasks, mixture_ta
 from t0x.tasks.own import own_dataset
 from t0x.tasks.splits import require_tasks
 from t0x.tasks.task import SCORE_EVAL, Task
-from t0x.tokens.encoding import T5Encoding
+from t0x.tokens.t5_encoding import T5Encoding
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 
 _NO_LIMIT = 2**30

@@ -11,7 +11,8 @@ from t0x.tasks.mixtures import find_tasks
 from t0x.tasks.shuffling import permute
 from t0x.tasks.source import Source
 from t0x.tasks.splits import require_tasks
-from t0x.tokens.encoding import Pair, T5Encoding
+from t0x.tokens.encoding import Pair
+from t0x.tokens.t5_encoding import T5Encoding
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 from t0x.training.pipeline.examples import Example
 from t0x.training.pipeline.mixing import MixtureStream, visit

@@ -22,7 +22,7 @@ from t0x.tasks.mixtures import catalog_tasks, find_tasks, mixture_tasks, trainin
 from t0x.tasks.source import Source, TaskRows
 from t0x.tasks.splits import require_tasks
 from t0x.tasks.task import Task, as_text
-from t0x.tokens.encoding import T5Encoding
+from t0x.tokens.t5_encoding import T5Encoding
 from t0x.tokens.vocabulary import Vocabulary, t5_vocabulary_file
 from t0x.training.objective import token_losses
 from t0x.training.pipeline.examples import Example

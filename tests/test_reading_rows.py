@@ -19,7 +19,8 @@ from t0x.tasks.questions import Invalid, ask
 from t0x.tasks.shortening import cut
 from t0x.tasks.source import Source
 from t0x.tasks.splits import open_source, require_tasks
-from t0x.tokens.encoding import T5Encoding, shortened
+from t0x.tokens.encoding import shortened
+from t0x.tokens.t5_encoding import T5Encoding
 from tests.support import write_rows
 
 LABELLED = "{{ text }} ||| {{ answer_choices[label] }}"

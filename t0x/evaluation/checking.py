@@ -17,7 +17,8 @@ from t0x.evaluation.suite import SuiteTask, open_suite
 from t0x.tasks.questions import Invalid
 from t0x.tasks.source import TaskRows
 from t0x.tasks.task import Direction
-from t0x.tokens.encoding import Encoding, stock_t5_encoding
+from t0x.tokens.encoding import Encoding
+from t0x.tokens.t5_encoding import stock_t5_encoding
 
 _FAULTS_SHOWN = 5  # For each template.
 _CLASSES_SHOWN = 6

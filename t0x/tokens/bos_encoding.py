@@ -7,7 +7,8 @@ from t0x.errors import T0xError
 from t0x.prompts.template import Prompt
 from t0x.tasks.task import Direction
 from t0x.tokens.chat_encoding import ChatEncoding
-from t0x.tokens.encoding import Pair, Shots, T5Encoding
+from t0x.tokens.encoding import Pair, Shots
+from t0x.tokens.t5_encoding import T5Encoding
 from t0x.tokens.vocabulary import Tokens
 
 

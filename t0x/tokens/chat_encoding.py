@@ -10,8 +10,9 @@ from t0x.prompts.template import Prompt
 from t0x.prompts.text import ESCAPE, Controls, Text, Turns, escaped, unescaped
 from t0x.tasks.conversations import latest
 from t0x.tasks.task import Direction
+from t0x.tokens.causal_encoding import CausalEncoding, Context
 from t0x.tokens.chat import PLACEHOLDER, ChatTemplate
-from t0x.tokens.encoding import CausalEncoding, Context, Pair, Shots
+from t0x.tokens.encoding import Pair, Shots
 from t0x.tokens.vocabulary import Tokens
 
 _THINK = "<think>"

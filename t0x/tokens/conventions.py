@@ -8,9 +8,11 @@ from t0x.errors import T0xError
 from t0x.settings import Settings
 from t0x.tasks.task import Direction
 from t0x.tokens.bos_encoding import BosEncoding, EncoderChatEncoding
+from t0x.tokens.causal_encoding import CausalEncoding
 from t0x.tokens.chat import ChatTemplate
 from t0x.tokens.chat_encoding import ChatEncoding
-from t0x.tokens.encoding import CausalEncoding, Encoding, T5Encoding
+from t0x.tokens.encoding import Encoding
+from t0x.tokens.t5_encoding import T5Encoding
 from t0x.tokens.tokenizer import AnyVocabulary, Tokenizer
 
 
