@@ -82,6 +82,7 @@ def test_the_tutorial_runs_from_its_csv_files_to_an_export(run, tiny_t5, tmp_pat
         assert words[0] != "prompts" or f"```text\n{output}```" in page
     before, after = (t0x.load_results(f"runs/{name}") for name in ("before", "after"))
     assert [(len(r.predictions), r.settings["step"]) for r in (before, after)] == [(120, 0), (120, 2)]
+    assert "on up to 100 rows of tickets" in (tmp_path / "runs/tickets/validation.jsonl").read_text()  # It has 20.
     assert before.predictions[0].scores != after.predictions[0].scores
     assert json.loads((tmp_path / "runs/exported/t0x.json").read_text())["trained_on"] == ["tickets"]
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import t0x
-from t0x.checkpoints.model_dir import best_step, saved_steps
+from t0x.checkpoints.model_dir import best_step, read_log, saved_steps
 from t0x.config.resolving import SHIPPED_FILES, resolve
 from t0x.evaluation.settings import EvalSettings
 from t0x.finetuning import TrainSettings
@@ -123,3 +123,13 @@ def test_the_best_checkpoint_is_kept_and_never_chosen_on_held_out_rows(tiny_run,
 def test_steps_scored_in_another_way_do_not_compete():
     lines = [(1, 90, "old"), (2, 40, "new"), (3, 50, "new"), (4, 50, "new")]
     assert best_step([dict(zip(("step", "selection_score", "selection_basis"), x, strict=True)) for x in lines]) == 3
+
+
+def test_a_step_that_an_earlier_version_scored_can_still_be_the_best(tmp_path):
+    basis = "mean of median accuracies by rank on {}100 rows of sciq (3 prompts)"
+    lines = [
+        {"step": 1, "selection_score": 80, "selection_basis": basis.format("")},
+        {"step": 2, "selection_score": 70, "selection_basis": basis.format("up to ")},
+    ]
+    (tmp_path / "validation.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert best_step(read_log(tmp_path, "validation")) == 1

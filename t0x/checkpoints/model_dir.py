@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -127,6 +128,8 @@ def read_log(directory: epath.Path, kind: str) -> list[dict[str, Any]]:
         for line in read_json_lines(path) if path.exists() else ():
             if not (isinstance(line, dict) and isinstance(line.get("step"), int)):
                 raise T0xError(f"Line {len(lines) + 1} of {path} is damaged: it has no step.")
+            if isinstance(basis := line.get("selection_basis"), str):  # In 0.3.0's wording, a step would not compete.
+                line["selection_basis"] = re.sub(r" on (\d+ rows of )", r" on up to \1", basis, count=1)
             lines.append(line)
     except T0xError as error:
         good = f"The last good step in it is {lines[-1]['step']}. " if lines else ""

@@ -86,8 +86,8 @@ def _is_highest_best(result: DatasetResult, name: str, results: Results, setting
 
 
 def _rows(results: Results) -> str:
-    limit = results.settings["limit"]
-    return f"the first {limit}" if limit else str(results.settings["sample"] or "all")
+    limit, sample = results.settings["limit"], results.settings["sample"]
+    return f"the first {limit}" if limit else f"up to {sample}" if sample else "all"
 
 
 def _changes(settings: TrainSettings) -> str:
