@@ -33,8 +33,9 @@ def commands_of(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_so_does_their_gin(page):
-    for flags in map(parse, commands_of(page)):
-        if "gin_file" in flags:
+    for words in commands_of(page):
+        flags = parse(words)
+        if "gin_file" in flags and words != ["check"]:  # Alone, that command brings its own gin.
             evaluates = flags.model if "topology" in flags else "model" in flags
             kind, given = (EvalSettings, {"model": ""}) if evaluates else (TrainSettings, {"model_dir": ""})
             resolve(InferSettings if "mode" in flags else kind, flags.gin_file, flags.gin_bindings, overrides=given)
