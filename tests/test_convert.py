@@ -40,7 +40,8 @@ def test_decoders_get_their_tensors_back(tmp_path, kind):
         "low_freq_factor": 1,
         "high_freq_factor": 4,
     }
-    (tmp_path / "config.json").write_text(json.dumps(settings | {"rope_scaling": scaling}))
+    if kind == "llama":
+        (tmp_path / "config.json").write_text(json.dumps(settings | {"rope_scaling": scaling}))
     target = t0x.convert(tmp_path, tmp_path / "out", "hf")
     assert_same(t0x.load_model(target), t0x.load_model(tmp_path))
     written = safetensors.numpy.load_file(target / "model.safetensors")

@@ -158,6 +158,7 @@ class _Loop:
         poll = StopPoll(told_to_stop)
         done, total = step - self.first_step, final_step - self.first_step
         with (
+            hosts.phase(f"training steps {step + 1} to {final_step}"),  # For the moments between two steps.
             Progress("Training", total, "step", initial=done, leave=True) as progress,
             contextlib.ExitStack() as profile,
             contextlib.closing(StepQueue(self._trainer, self.loader, self.settings, self.start.layout)) as queue,
