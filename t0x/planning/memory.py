@@ -19,6 +19,7 @@ import optax
 from t0x.errors import T0xError
 from t0x.models.model import Model
 from t0x.models.weights import by_path, joined, weight_shardings
+from t0x.runtime.compilation_cache import enable_compilation_cache
 from t0x.runtime.hardware import Chip
 from t0x.runtime.mesh import make_layout
 from t0x.runtime.programs import compiled
@@ -61,6 +62,7 @@ def measure_memory(model: Model, settings: TrainSettings, chip: Chip, devices: i
 
 
 def _compile(model: Model, settings: TrainSettings, chip: Chip) -> Memory:
+    enable_compilation_cache()
     layout = make_layout(settings.mesh, settings.logical_axis_rules, target=chip.platform)
     layout = dataclasses.replace(layout, target_bytes=chip.usable_bytes)
     assert layout.mesh

@@ -14,7 +14,7 @@ MAX_TREE_POSITIONS = 512
 
 Trees = list[PrefixTree]  # Of one row.
 
-_ATTENTION_BREAK_EVEN = 2000  # The row length at which attention costs as much as the rest of a layer.
+ATTENTION_BREAK_EVEN = 2000  # The row length at which attention costs as much as the rest of a layer.
 _LENGTHS = (64, 192)  # Of rows, times any power of two.
 _POSITIONS = (1, 3)  # Of the decoder's rows, likewise.
 _FUSED_ROW = 1024  # Longer rows pack no better, and the decoder's own attention grows with them.
@@ -58,9 +58,9 @@ def plan_batches(trees: Sequence[PrefixTree], batch_tokens: int, compute: Comput
     ]
 
 
-def call_size(trees: Sequence[PrefixTree], batch_tokens: int, replicas: int) -> int:
+def call_size(trees: Sequence[PrefixTree], batch_tokens: int, replicas: int, calls: int = _FEWEST_CALLS) -> int:
     """A small job gets smaller calls, or one call would be mostly padding, with none to run beside it."""
-    share = sum(len(tree.context) for tree in trees) // (_FEWEST_CALLS * replicas)
+    share = sum(len(tree.context) for tree in trees) // (calls * replicas)
     return min(batch_tokens, max(batch_tokens // 4, 1 << share.bit_length()))
 
 
@@ -95,7 +95,7 @@ def pack_rows(trees: Sequence[PrefixTree], batch_tokens: int, compute: Compute) 
         return compute.layout.replicas * max(1, round(batch_tokens / length))
 
     def cost_per_token(length: int, filled: list[list[int]]) -> float:
-        cost = rows_per_call(length) * length * (1 + length / _ATTENTION_BREAK_EVEN)
+        cost = rows_per_call(length) * length * (1 + length / ATTENTION_BREAK_EVEN)
         return cost * (1 if length in rows else _NEW_SHAPE_PENALTY) / sum(sizes[i] for row in filled for i in row)
 
     while waiting:

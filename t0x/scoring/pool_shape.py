@@ -10,6 +10,7 @@ FEWEST_SLOTS = 2
 
 _CHEAP_POSITIONS = {"cpu": 8}  # A step with fewer takes as long.
 _CHEAP_ON_ACCELERATORS = 64
+_FEWEST_IN_FINE_STEPS = 32  # Positions.
 _HEADROOM = 32  # Positions by which a cache outgrows its deepest row.
 
 
@@ -47,13 +48,14 @@ def choose_shape(layout: Layout, branches: int, needs: Needs, now: Shape | None)
 
 
 def _slots(layout: Layout, branches: int, rows: int, now: Shape | None) -> int:
-    """A pool in use changes only by a power of two."""
-    needed = -(-rows // layout.replicas)
+    """A pool in use changes by a power of two. A CPU pays for every idle slot, so it also takes the sizes between."""
+    needed, is_cpu = -(-rows // layout.replicas), layout.platform == "cpu"
     if now is None:
-        return layout.replicas * round_up(needed, (FEWEST_SLOTS, 12, 20, 28))
+        return layout.replicas * round_up(needed, (FEWEST_SLOTS, 12, 20, 28, *(36, 44) * is_cpu))
     cheap = round_up(_CHEAP_POSITIONS.get(layout.platform, _CHEAP_ON_ACCELERATORS) // branches, (FEWEST_SLOTS,))
-    fewest, current = round_up(needed, (cheap,)), now.slots // layout.replicas
-    return layout.replicas * (current if needed <= current < 1.5 * fewest else fewest)
+    is_fine = is_cpu and needed * branches > _FEWEST_IN_FINE_STEPS
+    fewest, current = round_up(needed, (2, 3) if is_fine else (cheap,)), now.slots // layout.replicas
+    return layout.replicas * (current if needed <= current < (1.25 if is_fine else 1.5) * fewest else fewest)
 
 
 def _depth(branches: int, needs: Needs, now: Shape | None) -> int:
