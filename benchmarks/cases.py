@@ -72,6 +72,7 @@ CASES = {
     "decoder": Case(_ARC | {"limit": 50}, _DECODING, DECODER),
     "decoder_5_shots": Case(_ARC | {"limit": 12, "shots": 5, "fixed_shots": True}, _DECODING, DECODER),
     "decoder_mcp": Case(_ARC | {"limit": 50, "method": "mcp"}, _DECODING, DECODER),
+    "decoder_300_rows": Case(_ARC | {"limit": 300, "method": "mcp"}, _DECODING, DECODER),
     "chat": Case(_QUESTIONS | {"limit": 64}, _GENERATING, DECODER),
     "pythia": Case(_ARC | {"limit": 200}, _DECODING, "EleutherAI/pythia-70m"),
     "decoder_generate": Case(_QUESTIONS | {"limit": 200}, _GENERATING, GPT2),

@@ -40,6 +40,16 @@ def test_scores_equal_the_slow_method(folder, model, batch_tokens):
     assert [score.log_likelihood for row in scores for score in row] == pytest.approx(expected, abs=3e-4)
 
 
+def test_trees_that_are_read_side_by_side_score_as_the_slow_method_does(folder, model):
+    generator = np.random.default_rng(1)
+    requests = [((5, 6, *random_tokens(generator, 20, 8, 400)), [(7, 8, 9), (7, 3)]) for _ in range(45)]
+    pairs = [(context, choice) for context, choices in requests for choice in choices]
+    assert all(len(walk.trees) > 1 for walk in DecoderPasses(model.network(), 16).plan(pairs))
+    scores = t0x.Scorer(model, batch_tokens=64).score(requests)
+    expected = [slow_causal.log_likelihood(folder, *pair) for pair in pairs]
+    assert [score.log_likelihood for row in scores for score in row] == pytest.approx(expected, abs=3e-4)
+
+
 def test_a_shared_prefix_and_each_context_are_read_once(model):
     shots = tuple(range(100, 200))
     [walk] = DecoderPasses(model.network(), 64).plan(

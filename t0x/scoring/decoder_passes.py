@@ -67,8 +67,8 @@ class DecoderPasses:
             return [Walk(trees[at : at + rows], round_up(longest), rows, piece) for at in range(0, len(trees), rows)]
 
         plans = [walks(layout.replicas, self.positions)]
-        if layout.platform == "cpu" and layout.mesh is None:
-            # More trees in shorter pieces make larger matmuls and less attention, but each reads its prefix anew.
+        # More trees in shorter pieces make larger matmuls and less attention. But each has its own cache and prefix.
+        if layout.platform == "cpu" and layout.mesh is None and longest <= 2 * self.positions:
             plans.append(walks(_TREES_SIDE_BY_SIDE, math.ceil(self.positions / 2)))
         return min(plans, key=lambda plan: sum(walk.cost for walk in plan))
 
