@@ -59,8 +59,8 @@ def plan_readings(runner: Runner, contexts: Sequence[Tokens]) -> Iterator[tuple[
     # The planner packs by the length of a tree's context.
     stand_ins = {id(stand_in := PrefixTree(tuple(tree.tokens))): (stand_in, tree) for tree in trees}
     sizes = [stand_in for stand_in, _ in stand_ins.values()]
-    tokens = call_size(sizes, runner.batch_tokens, compute.layout.replicas, _FEWEST_CALLS)
-    for length, count, packed in pack_rows(sizes, tokens, compute):
+    call_tokens = call_size(sizes, runner.batch_tokens, compute.layout.replicas, _FEWEST_CALLS)
+    for length, count, packed in pack_rows(sizes, call_tokens, compute):
         for first in range(0, len(packed), count):
             rows = [[stand_ins[id(stand_in)][1] for stand_in in row] for row in packed[first : first + count]]
             reading = Reading(runner, lay_out_trees(rows, count, 0, length)[1])
