@@ -44,7 +44,7 @@ def test_trees_that_are_read_side_by_side_score_as_the_slow_method_does(folder, 
     generator = np.random.default_rng(1)
     requests = [((5, 6, *random_tokens(generator, 20, 8, 400)), [(7, 8, 9), (7, 3)]) for _ in range(45)]
     pairs = [(context, choice) for context, choices in requests for choice in choices]
-    assert all(len(walk.trees) > 1 for walk in DecoderPasses(model.network(), 16).plan(pairs))
+    assert max(len(walk.trees) for walk in DecoderPasses(model.network(), 16).plan(pairs)) == 4
     scores = t0x.Scorer(model, batch_tokens=64).score(requests)
     expected = [slow_causal.log_likelihood(folder, *pair) for pair in pairs]
     assert [score.log_likelihood for row in scores for score in row] == pytest.approx(expected, abs=3e-4)
