@@ -15,7 +15,7 @@ SLOW = {
     "adapters", "api", "checkpoint_series", "conventions", "decoding", "devices", "docs", "editor", "experiments",
     "families", "first_runs", "flipped", "harness", "hosts", "hub", "infer", "interruptions", "notebooks", "own_parts",
     "references", "report_page", "seqio", "seqio_evaluation", "sharding",
-    "staged_gradient", "t5x", "t5x_files", "training_step", "wheel",
+    "causal", "generation", "metrics", "staged_gradient", "t5x", "t5x_files", "training_step", "wheel",
 }  # fmt: skip
 
 
