@@ -36,6 +36,12 @@ def load(name, dtype):
     return model.to(DEVICE)
 
 
+def fuse_activations(model):
+    for module in model.modules():
+        if isinstance(getattr(module, "act", None), transformers.activations.NewGELUActivation):
+            module.act = torch.nn.GELU("tanh")  # The same function, as one kernel.
+
+
 def by_length(items, most_rows, most_tokens, added_length):
     """Batches, longest first. Sorting the whole job at once gives the least padding that sorting can."""
     waiting = sorted(items, key=lambda item: -len(item[0]))
@@ -79,9 +85,7 @@ class Tuned:
 
     def tuned(self, packed=True):
         if self.model is None:
-            for module in self.loaded(self.dtype).modules():
-                if isinstance(getattr(module, "act", None), transformers.activations.NewGELUActivation):
-                    module.act = torch.nn.GELU("tanh")  # The same function, as one kernel.
+            fuse_activations(self.loaded(self.dtype))
             if DEVICE == "cpu":
                 use_onednn(self.model, packed)
         return self.model

@@ -3,11 +3,10 @@
 import itertools
 
 import torch
-import transformers
 
 from benchmarks.contestants import pytorch
 from benchmarks.contestants.onednn import use_onednn
-from benchmarks.contestants.pytorch import DEVICE, by_length, padded
+from benchmarks.contestants.pytorch import DEVICE, by_length, fuse_activations, padded
 from t0x.runtime.allocator import keep_freed_memory
 
 TRAINING_ROWS, TRAINING_TOKENS = {"cpu": (8, 2048), "cuda": (128, 4096)}[DEVICE]  # Twice that overflows 80 GB for XL.
@@ -23,9 +22,7 @@ class Tuned(pytorch.Tuned):
 
     def prepare(self, macros):
         model = self.loaded(torch.float32).train()
-        for module in model.modules():
-            if isinstance(getattr(module, "act", None), transformers.activations.NewGELUActivation):
-                module.act = torch.nn.GELU("tanh")  # The same function, as one kernel.
+        fuse_activations(model)
         if macros.get("adapter"):
             import peft
 
